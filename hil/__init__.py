@@ -1,0 +1,36 @@
+"""Hardware-in-the-loop tests for C APIs on embedded boards."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hil.errors import CommandTimeout, ConfigError, LabError, LinkLost, ProductFailure, Unsupported
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from hil.bench.base import Bench
+
+__version__ = "0.1.0"
+__all__ = [
+    "CommandTimeout",
+    "ConfigError",
+    "LabError",
+    "LinkLost",
+    "ProductFailure",
+    "Unsupported",
+    "connect",
+]
+
+
+def connect(
+    boards: str | PathLike[str] | None = None, bench: str | None = None, via: str | None = None
+) -> Bench:
+    """Lock a bench and log in to its boards. Use the result as a context manager.
+
+    With neither `bench` nor `via`, and no board present, the result is simulated: see `Bench.simulated`.
+    """
+    # pytest imports this module at every start, so the libraries behind a bench load only here.
+    from hil.bench.choose import Request, open_bench
+
+    return open_bench(Request(boards, bench, via))

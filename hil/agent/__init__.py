@@ -1,0 +1,1 @@
+"""Call C in one process on a board, with the layouts that the compiler chose."""

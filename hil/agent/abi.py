@@ -1,0 +1,131 @@
+"""C types, constants and prototypes, as one compiler lays them out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+from hil.errors import ProductFailure
+
+Item = TypeVar("Item")
+
+
+class MissingFromSdk(ProductFailure):
+    """A header or library lacks a name. Only the tests that need it fail."""
+
+
+@dataclass(eq=False)
+class CType:
+    """By itself: void, or a type of unknown layout."""
+
+    name: str
+    size: int
+
+
+@dataclass(eq=False)
+class Int(CType):
+    signed: bool
+    values: dict[str, int] = field(default_factory=dict)
+    """The names of an enum."""
+
+    def wrap(self, number: int) -> int:
+        """As C converts it: -1 to an unsigned type is its largest value."""
+        bits = 8 * self.size
+        number &= (1 << bits) - 1
+        return number - (1 << bits) if self.signed and number >> (bits - 1) else number
+
+
+@dataclass(eq=False)
+class Float(CType):
+    pass
+
+
+@dataclass(eq=False)
+class Pointer(CType):
+    target: CType
+
+
+@dataclass(eq=False)
+class Array(CType):
+    item: CType
+    count: int
+
+
+@dataclass(frozen=True)
+class Member:
+    type: CType
+    offset: int
+    bits: tuple[int, int] | None = None
+    """Of a bit field: its lowest bit within the value at `offset`, and its width."""
+
+
+@dataclass(eq=False)
+class Struct(CType):
+    """Or a union."""
+
+    members: dict[str, Member] = field(default_factory=dict)
+
+    def member(self, name: str) -> Member:
+        return _find(self.members, name, f"{self.name} has no member")
+
+
+@dataclass(eq=False)
+class Function(CType):
+    result: CType
+    parameters: list[CType]
+
+
+VOID = CType("void", 0)
+BYTE = Int("unsigned char", 1, signed=False)
+
+
+def array(item: CType, count: int) -> Array:
+    return Array(f"{item.name}[{count}]", item.size * count, item, count)
+
+
+@dataclass(eq=False)
+class Abi:
+    byteorder: Literal["little", "big"]
+    pointer_size: int
+    types: dict[str, CType] = field(default_factory=dict)
+    constants: dict[str, int] = field(default_factory=dict)
+    functions: dict[str, Function] = field(default_factory=dict)
+
+    def type(self, name: str) -> CType:
+        return _find(self.types, name, "the headers do not define the type")
+
+    def struct(self, name: str) -> Struct:
+        if not isinstance(found := self.type(name), Struct):
+            raise MissingFromSdk(f"{name} is not a struct in the headers")
+        return found
+
+    def constant(self, name: str) -> int:
+        return _find(self.constants, name, "the headers do not define")
+
+    def function(self, name: str) -> Function:
+        return _find(self.functions, name, "the headers do not declare")
+
+    def capacity(self, struct: str, member: str) -> int:
+        """The bound of an array in a struct."""
+        if not isinstance(found := self.struct(struct).member(member).type, Array):
+            raise MissingFromSdk(f"{struct}.{member} is not an array in the headers")
+        return found.count
+
+
+@dataclass(frozen=True)
+class Interface:
+    """The part of an SDK that an API needs."""
+
+    headers: tuple[str, ...]
+    libraries: tuple[str, ...]
+    functions: tuple[str, ...]
+    types: tuple[str, ...] = ()
+    constants: tuple[str, ...] = ()
+
+
+def _find(known: Mapping[str, Item], name: str, complaint: str) -> Item:
+    try:
+        return known[name]
+    except KeyError:
+        raise MissingFromSdk(f"{complaint} {name}") from None

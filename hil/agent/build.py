@@ -1,0 +1,168 @@
+"""Compile the ABI probe and the agent with the user's compiler, against the user's headers."""
+
+import json
+import re
+import shlex
+import shutil
+import tempfile
+from functools import cached_property
+from pathlib import Path
+
+import xxhash
+
+from hil.agent import stubs
+from hil.agent.abi import Abi, Interface
+from hil.agent.dwarf import CONSTANT, FUNCTION, TYPE, read_abi
+from hil.errors import ConfigError
+from hil.storage import file_hash, replacing
+from hil.toolchain import C_SOURCES, OWN_FLAGS, CompileError, Toolchain
+
+_HEADER_REMEDY = "list the folders of the SDK's headers in sdk.include, and what they need in sdk.cflags"
+_PROBE_LINE = re.compile(r"^hil-probe:(\d+):", re.MULTILINE)
+
+
+class AgentBuild:
+    def __init__(self, toolchain: Toolchain, interface: Interface) -> None:
+        self._toolchain, self._interface = toolchain, interface
+        self._includes = "".join(f'#include "{header}"\n' for header in interface.headers)
+
+    @cached_property
+    def abi(self) -> Abi:
+        return read_abi(self.probe)
+
+    @cached_property
+    def probe(self) -> Path:
+        if prebuilt := self._toolchain.prebuilt("abi"):
+            self._check_prebuilt(prebuilt.with_name("interface"))
+            return prebuilt
+        inputs = [self._expanded_headers, repr(self._interface), Path(__file__)]
+        return self._toolchain.cached("abi", inputs, self._build_probe)
+
+    @cached_property
+    def program(self) -> Path:
+        if prebuilt := self._toolchain.prebuilt("agent"):
+            return prebuilt
+        source = stubs.generate(self.abi, self._interface.headers)
+        link = self._link_flags()
+
+        def build(out: Path) -> None:
+            out.with_suffix(".c").write_text(source)
+            own = [C_SOURCES / f"{name}.c" for name in ("agent", "wire", "digest")]
+            self._toolchain.run(
+                [
+                    *OWN_FLAGS,
+                    *self._toolchain.include_flags,
+                    "-O2",
+                    "-s",
+                    "-w",
+                    out.with_suffix(".c"),
+                    *own,
+                    "-o",
+                    out,
+                    *link,
+                ],
+                "hil's agent",
+                "list the folders of the SDK's libraries in sdk.lib, and what they need in sdk.libs",
+            )
+
+        archives = [Path(flag) for flag in link if flag.endswith(".a")]
+        inputs = [self._expanded_headers, source, repr(link), *archives, *sorted(C_SOURCES.glob("*.[ch]"))]
+        return self._toolchain.cached("agent", inputs, build)
+
+    @cached_property
+    def header_hashes(self) -> dict[str, str]:
+        """Of the SDK's own headers that the agent was compiled against."""
+        if prebuilt := self._toolchain.prebuilt("headers.json"):
+            return dict(json.loads(prebuilt.read_text()))
+        named = {
+            Path(name) for name in re.findall(r'^# \d+ "(/[^"]+)"', self._expanded_headers, re.MULTILINE)
+        }
+        folders, wanted = self._toolchain.sdk.include, {Path(name).name for name in self._interface.headers}
+        own = [
+            path for path in sorted(named) if path.name in wanted or any(map(path.is_relative_to, folders))
+        ]
+        return {path.name: file_hash(path) for path in own}
+
+    def export(self, folder: Path) -> None:
+        """Write what `sdk.prebuilt` reads."""
+        for name, built in (("hub", self._toolchain.hub()), ("abi", self.probe), ("agent", self.program)):
+            with replacing(folder / name) as partial:
+                shutil.copy(built, partial)
+        (folder / "headers.json").write_text(json.dumps(self.header_hashes))
+        (folder / "interface").write_text(self._fingerprint())
+
+    def _fingerprint(self) -> str:
+        sources = b"".join(
+            path.read_bytes() for path in (*sorted(C_SOURCES.glob("*.[ch]")), Path(stubs.__file__))
+        )
+        return xxhash.xxh64_hexdigest(sources + repr(self._interface).encode())
+
+    def _check_prebuilt(self, stamp: Path) -> None:
+        if not stamp.is_file() or stamp.read_text() != self._fingerprint():
+            raise ConfigError(
+                f"{stamp.parent} was built for another API, or by another version of hil",
+                "run `hil agent --out FOLDER` again on the host with the compiler",
+            )
+
+    @cached_property
+    def _expanded_headers(self) -> str:
+        """With their macros, and wherever they were found: the key of both caches."""
+        with tempfile.TemporaryDirectory() as scratch:
+            (source := Path(scratch) / "headers.c").write_text(self._includes)
+            flags = [*OWN_FLAGS, *self._toolchain.include_flags, "-E", "-dD", source]
+            return self._toolchain.run(flags, "the SDK's headers", _HEADER_REMEDY).replace(scratch, "")
+
+    def _build_probe(self, out: Path) -> None:
+        interface = self._interface
+        lines = [f"__typeof__({name}) *{FUNCTION}{name};" for name in interface.functions]
+        lines += [f"{name} *{TYPE}{name.split()[-1]};" for name in interface.types]
+        lines += [f"enum {{ hil_value_{name} = {name} }} {CONSTANT}{name};" for name in interface.constants]
+        flags = [
+            *OWN_FLAGS,
+            *self._toolchain.include_flags,
+            "-gdwarf-4",
+            "-fno-lto",
+            "-w",
+            "-shared",
+            "-fPIC",
+            "-nostdlib",
+        ]
+        while True:
+            out.with_suffix(".c").write_text(
+                self._includes + '#line 1 "hil-probe"\n' + "\n".join(lines) + "\n"
+            )
+            try:
+                self._toolchain.run(
+                    [*flags, out.with_suffix(".c"), "-o", out], "the SDK's headers", _HEADER_REMEDY
+                )
+                return
+            except CompileError as error:
+                # One missing name stops the whole probe; only the tests that need it should suffer.
+                named = {int(number) - 1 for number in _PROBE_LINE.findall(error.output)}
+                if not any(lines[number] for number in named if number < len(lines)):
+                    raise
+                lines = ["" if number in named else line for number, line in enumerate(lines)]
+
+    def _link_flags(self) -> list[str]:
+        sdk = self._toolchain.sdk
+        # The stubs' references are weak, so the linker must be told to keep libraries that seem unused.
+        flags = ["-Wl,--no-as-needed", "-Wl,--allow-shlib-undefined"]
+        for folder in sdk.lib:
+            flags += [f"-L{folder}", f"-Wl,-rpath-link,{folder}"]
+        for name in self._interface.libraries:
+            found = [
+                path
+                for kind in ("so", "a")
+                for folder in sdk.lib
+                if (path := folder / f"lib{name}.{kind}").exists()
+            ]
+            if found and found[0].suffix == ".a":
+                flags += ["-Wl,--whole-archive", str(found[0]), "-Wl,--no-whole-archive"]
+            else:
+                flags.append(f"-l{name}")
+        for word in (word for line in sdk.libs for word in shlex.split(line)):
+            is_name = not word.startswith("-") and not re.search(r"/|\.(a|o|so[.\d]*)$", word)
+            flags.append(
+                f"-l{word}" if is_name else str(self._toolchain.folder / word) if word[0] != "-" else word
+            )
+        return [*flags, "-pthread", "-Wl,--as-needed", "-lrt"]

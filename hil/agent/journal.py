@@ -1,0 +1,67 @@
+"""What one test did: its C calls, and what it recorded and measured."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from hil.agent.view import show
+
+
+@dataclass
+class Call:
+    board: str
+    function: str
+    arguments: tuple[str, ...]
+    began: float = field(default_factory=time.time)
+    result: str | None = None
+    """None until it returns."""
+    seconds: float = 0
+    """On the board's clock."""
+    helper: bool = False
+    """Whether it only serves the calls under test, as an allocation does."""
+
+    def __str__(self) -> str:
+        return f"{self.function}({', '.join(self.arguments)})"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    name: str
+    value: float
+    unit: str
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass
+class Journal:
+    calls: list[Call] = field(default_factory=list)
+    observations: dict[str, str] = field(default_factory=dict)
+    """Behaviour on which the document is silent."""
+    measurements: list[Measurement] = field(default_factory=list)
+    codes: set[str] = field(default_factory=set)
+    """The return codes seen, by name."""
+
+
+@dataclass
+class CallContext:
+    """What all the agents of a bench share."""
+
+    call_timeout: float
+    journal: Journal = field(default_factory=Journal)
+    hung: set[str] = field(default_factory=set)
+    _slowest: dict[str, float] = field(default_factory=dict)
+
+    def returned(self, call: Call) -> None:
+        self._slowest[call.function] = max(self._slowest.get(call.function, 0), call.seconds)
+
+    def deadline(self, function: str, allowed: float) -> float:
+        """A function that has hung gets less time afterwards, so that one fault does not take all night."""
+        return min(allowed, 5 + 5 * self._slowest.get(function, 0)) if function in self.hung else allowed
+
+
+NameResult = Callable[[str, object], str]
+
+
+def plain_result(_function: str, value: object) -> str:
+    return "void" if value is None else show(value)

@@ -1,0 +1,55 @@
+"""The MI IPU Cascade API."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from hil.agent.abi import Interface
+from hil.apis.cascade.binding import Cascade, Channel, open_cascade
+from hil.apis.cascade.codes import HOW_TO_SEE, CascadeError
+from hil.apis.cascade.names import INTERFACE, Err
+from hil.apis.cascade.sim import SETTINGS, simulate
+from hil.bench.api import BUNDLED_SUITES, Api
+from hil.bench.base import Bench
+from hil.bench.simulated import SimBench
+from hil.config.schema import BenchConfig
+from hil.errors import ConfigError
+from hil.sim.mutant import Mutant
+
+__all__ = ["API", "Cascade", "CascadeError", "Channel", "Err"]
+
+
+class CascadeApi(Api):
+    name = "cascade"
+    title = "MI IPU Cascade API"
+    suite = BUNDLED_SUITES / "cascade"
+    catalogue_file = Path(__file__).with_name("catalogue.toml")
+    versions = ("1.0", "1.1")
+    codes = HOW_TO_SEE
+    sim_settings = SETTINGS
+
+    def interface(self, config: BenchConfig) -> Interface:
+        return INTERFACE
+
+    def check(self, config: BenchConfig) -> None:
+        for name, board in config.boards.items():
+            if config.api_version == "1.0" and (board.role, board.service) == ("ep", "agent"):
+                raise ConfigError(
+                    f"has version 1.0, which lacks RunService, so hil's agent cannot serve {name}",
+                    "give that board service: program or service: external",
+                )
+
+    def simulate(self, settings: Mapping[str, int] = {}) -> SimBench:
+        return simulate(self, {**SETTINGS, **settings})
+
+    def mutants(self) -> Sequence[Mutant]:
+        from hil.apis.cascade.sim.faults import FAULTS
+        from hil.apis.cascade.sim.variations import VARIATIONS
+
+        return FAULTS + VARIATIONS
+
+    def session(self, bench: Bench) -> AbstractContextManager[Cascade]:
+        return open_cascade(bench)
+
+
+API = CascadeApi()

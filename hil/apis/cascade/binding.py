@@ -1,0 +1,397 @@
+"""An application on the RC: the document's calls, with valid arguments unless a test says otherwise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hil.agent.abi import Struct, array
+from hil.agent.journal import Call
+from hil.agent.view import View, address_of, assign, cast, place, type_of
+from hil.apis.cascade import names
+from hil.apis.cascade.codes import Attempt, CascadeError, HelperError, expecting
+from hil.apis.cascade.library import Library
+from hil.apis.cascade.memory import Buffer
+from hil.apis.cascade.names import Err
+from hil.apis.cascade.reader import CONTEXT, Reader
+from hil.apis.cascade.services import Services
+from hil.apis.cascade.tensors import Subnet, Tensors
+from hil.bench.base import Bench
+from hil.bench.model import Model
+from hil.errors import LabError, ProductFailure, Unsupported
+
+MAIN_MODEL = "cascade"
+_UNSET_ID = 0x5A5A5A5A
+
+
+@dataclass(frozen=True)
+class StaticInfo:
+    soc_count: int
+    model_size: int
+    buffer_sizes: tuple[int, ...]
+    """One for each SoC."""
+
+
+@dataclass
+class Channel:
+    id: int
+    model: Model
+    subnet_id: int = 0
+    subnets: list[Subnet] = field(default_factory=list, repr=False)
+
+
+class RemoteBuffer(NamedTuple):
+    address: int
+    size: int
+
+
+class Node(NamedTuple):
+    source: int
+    destination: int
+    size: int
+
+
+class Cascade(Library):
+    def __init__(self, bench: Bench, services: Services, name: str = "application") -> None:
+        self.services = services
+        self.has_device = False
+        self.channels: set[int] = set()
+        self._buffers: list[Buffer] = []
+        self._others: list[Cascade] = []
+        super().__init__(bench, bench.rc, name)
+
+    @property
+    def max_socs(self) -> int:
+        return self.abi.capacity(names.DEVICE_ATTRIBUTES, "au32MaxVariableBufSize")
+
+    @property
+    def max_nodes(self) -> int:
+        return self.abi.capacity(names.TRANSFER_DESC, "astTransferLinklist")
+
+    def refuses(self, fitting: Iterable[Err], topic: str = "refusal") -> AbstractContextManager[Attempt]:
+        """A call in the block must fail, with one of these codes or FAIL. The one seen is recorded."""
+        return expecting(self.bench, fitting, topic, must_refuse=True)
+
+    def may_refuse(self, topic: str) -> AbstractContextManager[Attempt]:
+        """Where the document is silent: the block may succeed, or fail with any documented code."""
+        return expecting(self.bench, Err, topic, must_refuse=False)
+
+    def another(self) -> Cascade:
+        """A second application on the RC."""
+        self._others.append(
+            other := Cascade(self.bench, self.services, f"application {len(self._others) + 2}")
+        )
+        return other
+
+    def call(self, function: str, *arguments: Any, timeout: float | None = None) -> Call:
+        if function == "CreateDevice":
+            self.require_service()
+        record = super().call(function, *arguments, timeout=timeout)
+        # Noted here, so that raw calls are cleaned up too.
+        if function in ("CreateDevice", "DestroyDevice"):
+            self.has_device = function == "CreateDevice"
+            self.channels = self.channels if self.has_device else set()
+        elif function == "CreateCHN" and isinstance(arguments[0], View):
+            self.channels.add(arguments[0].value)
+        elif function == "DestroyCHN":
+            self.channels.discard(arguments[0])
+        return record
+
+    def require_service(self) -> None:
+        if not self.bench.eps:
+            raise Unsupported("the bench has no EP", "add a board with role: ep")
+        if self.services.failure:
+            raise self.services.failure.with_traceback(None)
+
+    def static_info(self, model: Model | str, reader: Reader | None = None) -> StaticInfo:
+        info = self.new(names.STATIC_INFO)
+        self.call("GetOfflineStaticInfo", reader, _context(model, reader), info, timeout=_timeout(model))
+        return self.read_static_info(info)
+
+    def read_static_info(self, info: View) -> StaticInfo:
+        sizes = info.au32VariableBufferSize
+        places = [
+            place(info, "u32SocNum"),
+            place(info, "u64OfflineModelSize"),
+            *(place(sizes, at) for at in range(len(sizes))),
+        ]
+        soc_count, model_size, *buffer_sizes = self.agent.values(places)
+        if not 1 <= soc_count <= len(sizes):
+            raise ProductFailure(
+                f"GetOfflineStaticInfo gave u32SocNum = {soc_count}; expected 1 to {len(sizes)}"
+            )
+        return StaticInfo(soc_count, model_size, tuple(buffer_sizes[:soc_count]))
+
+    def device_attributes(self, buffer_sizes: Sequence[int], /, **raw: Any) -> View:
+        """As the example client sets them."""
+        own = buffer_sizes[self.abi.constants.get(names.LOCAL_BUFFER, 0) % len(buffer_sizes)]
+        usual = {
+            "u32SocNum": len(buffer_sizes),
+            "au32MaxVariableBufSize": buffer_sizes,
+            "stIPUDevAttr": {"u32MaxVariableBufSize": own},
+        }
+        return self.new(names.DEVICE_ATTRIBUTES, **usual | raw)
+
+    def buffer_sizes(self, *models: Model) -> list[int]:
+        """Enough for each of these models. Skips the test if the bench has too few EPs for one."""
+        infos = [self.static_info(model) for model in models]
+        for model, info in zip(models, infos, strict=True):
+            if info.soc_count > 1 + len(self.bench.eps):
+                # Without its main model nearly every test would skip, and the run would still pass.
+                error = LabError if model.name == MAIN_MODEL and self.bench.eps else Unsupported
+                cause = f"the model '{model.name}' needs {info.soc_count - 1} EPs, and the bench has {len(self.bench.eps)}"
+                raise error(cause, "add EPs, or use another model")
+        socs = range(max(info.soc_count for info in infos))
+        return [max(info.buffer_sizes[soc] for info in infos if soc < info.soc_count) for soc in socs]
+
+    def create_device(self, *models: Model, **raw: Any) -> None:
+        self.call(
+            "CreateDevice",
+            self.device_attributes(self.buffer_sizes(*models), **raw),
+            None,
+            None,
+            self.rc_mode,
+        )
+
+    def destroy_device(self) -> None:
+        self.call("DestroyDevice", self.rc_mode)
+
+    def channel_attributes(self, subnet_id: int = 0, batch: int = 1, **raw: Any) -> View:
+        return self.new(names.CHANNEL_ATTRIBUTES, **{"u32SubNetId": subnet_id, "u32BatchMax": batch} | raw)
+
+    def create_channel(
+        self,
+        model: Model,
+        subnet_id: int = 0,
+        batch: int = 1,
+        *,
+        path: str | None = None,
+        reader: Reader | None = None,
+        **raw: Any,
+    ) -> Channel:
+        """`path` or `reader` replaces the model's file; `raw` sets members of the attributes."""
+        number = self.agent.new_for(names.PREFIX + "CreateCHN", 0)
+        self.agent.write(address_of(number), _UNSET_ID.to_bytes(4)[: type_of(number).size])
+        attributes, context = (
+            self.channel_attributes(subnet_id, batch, **raw),
+            _context(path or model, reader),
+        )
+        self.call(
+            "CreateCHN", number, attributes, reader, context, self.rc_mode, timeout=model.config.timeout
+        )
+        return Channel(number.value, model, subnet_id)
+
+    def destroy_channel(self, channel_id: int) -> None:
+        self.call("DestroyCHN", channel_id, self.rc_mode)
+
+    def open(self, model: Model, subnet_id: int = 0, batch: int = 1, **raw: Any) -> Channel:
+        """A device, unless there is one, and a channel on it."""
+        if not self.has_device:
+            self.create_device(model)
+        return self.create_channel(model, subnet_id, batch, **raw)
+
+    def subnets(self, channel: Channel) -> list[Subnet]:
+        if not channel.subnets:
+            self.helper(
+                "MI_IPU_GetSubNetDesc",
+                channel.id,
+                description := self.agent.new_for("MI_IPU_GetSubNetDesc", 1),
+            )
+            each = description.astSubNetDesc
+            count = _within(description.u32SubNetNum, len(each), "u32SubNetNum")
+            channel.subnets = self.read_subnets(
+                [each[index].stSubNetInputOutputDesc for index in range(count)]
+            )
+        return channel.subnets
+
+    def read_subnets(self, descriptions: list[View]) -> list[Subnet]:
+        sides = [(each, side) for each in descriptions for side in ("Input", "Output")]
+        counts = self.agent.values([place(each, f"u32{side}TensorCount") for each, side in sides])
+        places = []
+        for (each, side), count in zip(sides, counts, strict=True):
+            tensors = place(each, f"astMI_{side}TensorDescs")
+            places += [
+                place(tensors, at, "s32AlignedBufSize")
+                for at in range(_within(count, len(tensors), f"u32{side}TensorCount"))
+            ]
+        sizes = (_within(size, 2**31, "s32AlignedBufSize") for size in self.agent.values(places))
+        lists = [tuple(next(sizes) for _ in range(count)) for count in counts]
+        return [Subnet(*pair) for pair in zip(lists[::2], lists[1::2], strict=True)]
+
+    def allocate(self, size: int) -> Buffer:
+        self._buffers.append(buffer := Buffer(self, size))
+        return buffer
+
+    def tensors(
+        self, channel: Channel, *variants: int, subnet_id: int | None = None, room: int = 0
+    ) -> Tensors:
+        """Loaded tensors: a batch with an item for each variant of the input (see `Tensors.load`)."""
+        subnets = self.subnets(channel)
+        subnet_id = channel.subnet_id if subnet_id is None else subnet_id
+        tensors = Tensors(
+            self.allocate, channel.model, subnet_id, subnets[subnet_id], len(variants) or 1, room
+        )
+        tensors.load(*variants)
+        return tensors
+
+    def invoke_parameters(self, tensors: Tensors, positions: Mapping[int, int] = {}, **raw: Any) -> View:
+        """`positions` maps an output to its offset; `raw` sets members next to u32BatchN."""
+        parameters = self.agent.new(names.INVOKE_PARAMETERS, spare=4096)
+        batch = self.batch_part(parameters)
+        if len(tensors.spans) > len(batch.astArrayTensors):
+            raise Unsupported(f"a batch of {tensors.batch} needs more tensors than the SDK's parameters hold")
+        parameters.stSubnNetBatchInvokeParam.eBatchMode = self.abi.constant(names.BATCH_MODE)
+        assign(batch, {"u32BatchN": tensors.batch} | raw)
+        slots = batch.astArrayTensors
+        for index, (offset, _) in enumerate(tensors.spans):
+            slot = slots[index]
+            slot.phyTensorAddr[0] = tensors.buffer.physical + offset
+            slot.ptTensorData[0] = tensors.buffer.virtual + offset
+        if positions:
+            entries = [
+                {"u32OutIndex": index, "u64OffsetByBytes": offset} for index, offset in positions.items()
+            ]
+            parameters.pstPosition = self.agent.new(
+                array(self.abi.type(names.POSITION), len(entries)), entries
+            )
+            parameters.u32PositionNum = len(entries)
+        return parameters
+
+    def batch_part(self, parameters: View) -> View:
+        """The struct that holds u32BatchN. The document's two examples disagree on where it is."""
+        outer: View = parameters.stSubnNetBatchInvokeParam
+        kind = type_of(outer)
+        return (
+            outer
+            if isinstance(kind, Struct) and "u32BatchN" in kind.members
+            else place(outer, "stInvokeParam")
+        )
+
+    def invoke(
+        self, channel: Channel, tensors: Tensors, positions: Mapping[int, int] = {}, **raw: Any
+    ) -> Call:
+        parameters, info = self.invoke_parameters(tensors, positions, **raw), self.new(names.RUNTIME_INFO)
+        timeout = channel.model.config.timeout
+        return self.call(
+            "SubNetInvoke", channel.id, parameters, info, tensors.subnet_id, self.rc_mode, timeout=timeout
+        )
+
+    def infer(self, channel: Channel, *variants: int) -> Tensors:
+        """Fresh tensors, after one inference."""
+        self.invoke(channel, tensors := self.tensors(channel, *variants))
+        return tensors
+
+    def remote_inputs(self, channel_id: int, ep: int = 0) -> list[RemoteBuffer]:
+        self.require_version_1_1("QueryRemoteInputBufInfo")
+        self.call("QueryRemoteInputBufInfo", channel_id, ep, description := self.new(names.INPUT_DESC))
+        return self.read_remote_inputs(description)
+
+    def read_remote_inputs(self, description: View) -> list[RemoteBuffer]:
+        each = description.astInputTensroDesc
+        count = _within(description.u32TensorCount, len(each), "u32TensorCount")
+        values = self.agent.values(
+            [place(each, at, name) for at in range(count) for name in ("phyTensorAddr", "u64TensorBufSize")]
+        )
+        return [
+            RemoteBuffer(address, _within(size, 2**32, "u64TensorBufSize"))
+            for address, size in zip(values[::2], values[1::2], strict=True)
+        ]
+
+    def linklist(self, nodes: Sequence[Node], count: int | None = None) -> View:
+        """Nodes beyond the SDK's maximum go right behind the array, where an unchecked loop finds them."""
+        self.require_version_1_1("a linklist")
+        node = self.abi.type(names.LINKLIST_NODE)
+        description = self.agent.new(
+            names.TRANSFER_DESC, spare=node.size * max(len(nodes) - self.max_nodes, 0)
+        )
+        description.u32LinklistCount = len(nodes) if count is None else count
+        entries = [
+            {"phySrcAddr": source, "phyDstAddr": destination, "u64TransferSize": size}
+            for source, destination, size in nodes
+        ]
+        assign(cast(description.astTransferLinklist, array(node, len(nodes))), entries)
+        return description
+
+    def set_remote(self, channel_id: int, nodes: Sequence[Node], ep: int = 0) -> Call:
+        return self.call("SetRemoteInputBuf", channel_id, ep, self.linklist(nodes))
+
+    def get_remote(self, channel_id: int, nodes: Sequence[Node], ep: int = 0) -> Call:
+        return self.call("GetRemoteInputBuf", channel_id, ep, self.linklist(nodes))
+
+    def close(self) -> None:
+        """Release what is left. Other tests judge these calls, so here only a crash or a hang counts."""
+        while self._others:
+            self._others.pop().close()
+        if self.process not in self.board.processes or self.agent.busy or self.process.ended:
+            self.services.disturbed |= self.has_device or self.agent.busy
+            return
+        if self.services.disturbed:
+            self.process.resume()
+        try:
+            while self._buffers:
+                self._buffers.pop().free()
+            for channel_id in sorted(self.channels):
+                self.destroy_channel(channel_id)
+            if self.has_device:
+                self.destroy_device()
+            self.helper("MI_SYS_Exit", 0)
+        except (CascadeError, HelperError):
+            self.services.disturbed = True
+        self.process.kill()
+
+
+class _Probe(Cascade):
+    """Finds out whether the EPs are ready, in a process of its own."""
+
+    def require_service(self) -> None:
+        pass
+
+    def connect(self) -> None:
+        sizes = [4096]
+        if MAIN_MODEL in self.bench.models:
+            with suppress(CascadeError):
+                sizes = list(self.static_info(self.bench.model(MAIN_MODEL)).buffer_sizes)
+        socs = min(1 + len(self.bench.eps), self.max_socs)
+        self.call(
+            "CreateDevice",
+            self.device_attributes((sizes + sizes[-1:] * socs)[:socs]),
+            None,
+            None,
+            self.rc_mode,
+        )
+        with suppress(CascadeError):
+            self.destroy_device()
+        self.process.kill()
+
+
+@contextmanager
+def open_cascade(bench: Bench) -> Iterator[Cascade]:
+    """The EPs served, then a fresh application on the RC."""
+
+    def probe() -> Callable[[], None]:
+        return _Probe(bench, services, "probe").connect
+
+    services = bench.state.setdefault("services", Services(bench, probe))
+    assert isinstance(services, Services)
+    services.provide()
+    cascade = Cascade(bench, services)
+    yield cascade
+    cascade.close()
+    if not services.failure:
+        services.check()  # an EP that crashed also makes a call return the error that a test hoped for
+
+
+def _context(model: Model | str, reader: Reader | None) -> str:
+    return CONTEXT if reader else model if isinstance(model, str) else model.path
+
+
+def _timeout(model: Model | str) -> float | None:
+    return None if isinstance(model, str) else model.config.timeout
+
+
+def _within(value: int, most: int, name: str) -> int:
+    if not 1 <= value <= most:
+        raise ProductFailure(f"the library gave {name} = {value}; expected 1 to {most}")
+    return value

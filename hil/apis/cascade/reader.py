@@ -1,0 +1,46 @@
+"""A SerializedReadFunc that serves a model from the board's disk, whole, cut or damaged, without copying it."""
+
+from hil.agent.abi import Int, Pointer
+from hil.agent.stubs import callback_type
+from hil.apis.cascade.library import Library
+from hil.bench.model import Model
+from hil.errors import Unsupported
+
+CONTEXT = "no-such-file: the read function knows"
+
+
+class Reader:
+    """The document names the type and no more. This takes it as (destination, offset, size, context)."""
+
+    def __init__(
+        self,
+        library: Library,
+        model: Model,
+        *,
+        returns_size: bool = False,
+        length: int | None = None,
+        flip: int | None = None,
+    ) -> None:
+        signature = callback_type(library.abi.type("SerializedReadFunc"))
+        if not signature or [type(kind) for kind in signature.parameters] != [Pointer, Int, Int, Pointer]:
+            raise Unsupported("hil does not know how this SDK's SerializedReadFunc is called")
+        self._agent, self._path = library.agent, model.path
+        self.returns_size, self._length, self._flip = returns_size, length, flip
+        self._size_comes_first: bool | None = None
+        self.contexts: set[int] = set()
+        """Each context pointer that it was given."""
+
+    def __call__(self, destination: int, offset: int, size: int, context: int) -> int:
+        if self._size_comes_first is None:  # a first read starts at 0, and is never of no bytes
+            self._size_comes_first = size == 0 and offset > 0
+        if self._size_comes_first:
+            offset, size = size, offset
+        self.contexts.add(context)
+        there = max(0, size if self._length is None else min(size, self._length - offset))
+        if (copied := self._agent.load(destination, there, self._path, offset)) < size:
+            self._agent.fill(destination + copied, size - copied)
+            return -1
+        if self._flip is not None and offset <= self._flip < offset + size:
+            at = destination + self._flip - offset
+            self._agent.write(at, bytes([self._agent.read(at, 1)[0] ^ 0xFF]))
+        return size if self.returns_size else 0

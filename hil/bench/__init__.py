@@ -1,0 +1,1 @@
+"""A bench: boards that work together, chosen, locked, provisioned and kept alive."""

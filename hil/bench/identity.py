@@ -1,0 +1,57 @@
+"""What exactly a run tested."""
+
+import posixpath
+import re
+from shlex import quote
+
+from hil.agent.base import Crashed
+from hil.bench.real import RealBench
+from hil.board.real import RealBoard
+from hil.storage import file_hash
+
+SIMULATOR_MARK = "libhil_simulator"
+"""Every library from `hil sim sdk` loads one of this name."""
+SIMULATED_KEY = "simulated"
+
+
+def bench_identity(bench: RealBench, *, with_api: bool) -> dict[str, str]:
+    """Without the API, nothing is built or deployed for it."""
+    identity = {f"{board.name} kernel": board.run("uname -srvm").stdout.strip() for board in bench.reachable}
+    if not with_api:
+        return identity
+    identity |= {f"program {name}": file_hash(path) for name, path in bench.config.programs.items()}
+    for name, model in bench.config.models.items():
+        files = {"": model.file, " input": model.input, " golden": model.golden}
+        identity |= {f"model {name}{kind}": file_hash(path) for kind, path in files.items() if path}
+        if model.on_board:
+            identity[f"model {name}"] = bench.real_boards[bench.rc.name].checksum(model.on_board)
+    if bench.toolchain and bench.api.interface(bench.config):
+        identity |= {
+            f"deployed {path.name}": file_hash(path) for path in bench.toolchain.sdk.deploy if path.is_file()
+        }
+        identity |= {f"header {name}": digest for name, digest in bench.build.header_hashes.items()}
+        for board in bench.reachable:
+            if board.role == "rc" or board.config.service != "external":
+                identity |= _loaded_libraries(bench, board)
+    identity |= bench.api.identity(bench)
+    if any(SIMULATOR_MARK in name for name in identity):
+        identity[SIMULATED_KEY] = "the boards load the libraries of hil's simulator"
+    return identity
+
+
+def _loaded_libraries(bench: RealBench, board: RealBoard) -> dict[str, str]:
+    try:
+        process = bench.agent(board, "identity").process
+    except Crashed:  # the tests will say so
+        return {}
+    with process:
+        maps = board.run(f"cat /proc/{process.pid}/maps").stdout
+    paths = sorted(set(re.findall(r" (/.*\.so[.\d]*)$", maps, re.MULTILINE)))
+    sums = board.run("sha256sum " + " ".join(map(quote, paths)), timeout=600).stdout if paths else ""
+    known = {
+        path: f"sha256:{digest}" for digest, path in re.findall(r"^([0-9a-f]{64})  (.*)$", sums, re.MULTILINE)
+    }
+    return {
+        f"{board.name} library {posixpath.basename(path)}": known.get(path) or board.checksum(path)
+        for path in paths
+    }

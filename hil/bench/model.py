@@ -1,0 +1,64 @@
+"""A compiled model on a board. To hil it is an opaque file, with a rule for comparing its outputs."""
+
+import math
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+from hil.config.schema import ModelConfig
+from hil.errors import Unsupported
+
+_FORMATS = {"uint8": "B", "int8": "b", "int16": "h", "int32": "i", "float16": "e", "float32": "f"}
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    config: ModelConfig
+    folder: str
+    """Where its files are deployed."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def path(self) -> str:
+        return self.config.on_board or f"{self.folder}/{self.name}.model"
+
+    @property
+    def input_path(self) -> str:
+        return f"{self.folder}/{self.name}.input"
+
+    @property
+    def input_file(self) -> Path:
+        return self._require(self.config.input, "input")
+
+    @property
+    def golden_file(self) -> Path:
+        return self._require(self.config.golden, "golden")
+
+    def files(self) -> list[tuple[Path, str]]:
+        pairs = ((self.config.file, self.path), (self.config.input, self.input_path))
+        return [(local, remote) for local, remote in pairs if local]
+
+    def mismatch(self, output: int, got: bytes, expected: bytes) -> str | None:
+        """How one output tensor breaks the model's comparison rule, or None."""
+        rule = self.config.compare
+        code = _FORMATS[rule.dtype] if rule else "B"
+        count = len(expected) // struct.calcsize(code)
+        if rule and rule.lengths and output < len(rule.lengths):
+            count = min(count, rule.lengths[output])
+        absolute, relative = (rule.atol, rule.rtol) if rule else (0, 0)
+        pairs = zip(*(struct.unpack_from(f"<{count}{code}", data) for data in (got, expected)), strict=True)
+        for index, (found, wanted) in enumerate(pairs):
+            same = found == wanted or (math.isnan(found) and math.isnan(wanted))
+            if not same and not (
+                math.isfinite(wanted) and abs(found - wanted) <= absolute + relative * abs(wanted)
+            ):
+                return f"at element {index} of {count}: expected {wanted}, got {found}"
+        return None
+
+    def _require(self, file: Path | None, key: str) -> Path:
+        if not file:
+            raise Unsupported(f"the model '{self.name}' has no {key} file", f"add models.{self.name}.{key}")
+        return file

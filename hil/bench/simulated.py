@@ -1,0 +1,75 @@
+"""A bench of simulated boards."""
+
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from hil.agent.abi import Abi
+from hil.agent.base import Agent
+from hil.bench.api import Api
+from hil.bench.base import Bench
+from hil.board.base import Board
+from hil.config.schema import BenchConfig
+from hil.sim.agent import SimAgent
+from hil.sim.applets import Program
+from hil.sim.board import PROGRAM_MARK, SimBoard
+from hil.sim.clock import VirtualClock
+from hil.sim.process import SimProcess
+
+NAME = "simulator"
+
+
+class SimBench(Bench):
+    simulated = True
+
+    def __init__(
+        self,
+        api: Api,
+        abi: Abi,
+        load_library: Callable[[SimProcess], object],
+        *,
+        eps: int = 0,
+        files: Mapping[str, bytes] = {},
+        programs: Mapping[str, Program] = {},
+        faults: Mapping[str, Callable[[bool], object]] = {},
+        **entries: Any,
+    ) -> None:
+        """`entries` are the bench's keys as in boards.yaml, where paths name the given `files`."""
+        self.files, self._abi, self._faults = files, abi, faults
+        self._folder = tempfile.TemporaryDirectory(prefix="hil-simulator-")
+        for name, content in {**files, **{name: PROGRAM_MARK + name.encode() for name in programs}}.items():
+            Path(self._folder.name, name).write_bytes(content)
+        roles = {"rc": "rc"} | {f"ep{number}": "ep" for number in range(eps)}
+        entries |= {
+            "api": api.name,
+            "destructive": True,
+            "programs": {name: name for name in programs},
+            "faults": {name: {"start": "", "stop": ""} for name in faults},
+            "boards": {name: {"role": role, "serial": {"port": "sim://"}} for name, role in roles.items()},
+        }
+        config = BenchConfig.model_validate(entries, context=self._folder.name)
+        self.virtual_clock = clock = VirtualClock()
+        self.sim_boards = {
+            name: SimBoard(name, board, clock, abi, load_library) for name, board in config.boards.items()
+        }
+        for board in self.sim_boards.values():
+            board.programs |= programs
+        super().__init__(NAME, config, api, self.sim_boards, clock)
+
+    @property
+    def abi(self) -> Abi:
+        return self._abi
+
+    def agent(self, board: Board | None = None, name: str = "application") -> Agent:
+        process = self.sim_boards[(board or self.rc).name].spawn(name)
+        return SimAgent(process, self.calls)
+
+    def close(self) -> None:
+        self.reset()
+        for board in self.boards.values():
+            board.log.close()
+        self._folder.cleanup()
+
+    def _switch_fault(self, name: str, *, on: bool) -> None:
+        self._faults[name](on)

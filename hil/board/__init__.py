@@ -1,0 +1,1 @@
+"""A board: commands, background processes and files, whichever way it is reached."""

@@ -1,0 +1,116 @@
+"""A session with nothing but the board's shell, for a bench with no `sdk:`."""
+
+import itertools
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from shlex import quote
+
+from hil.board.base import Source, failed_command
+from hil.board.leftovers import UNOWNED, sweep_script
+from hil.board.process import Process, Signal
+from hil.board.shell_files import ShellFiles
+from hil.board.transfer import cannot_fetch
+from hil.clock import Clock
+from hil.errors import LabError, LinkLost
+from hil.log import Log
+from hil.transport.base import Completed, Overdue, Shell, Sink
+
+_READ_BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
+
+
+class ShellProcess(Process):
+    """Its output and status go to files, which the host polls."""
+
+    def __init__(self, session: "ShellSession", command: str, name: str, files: str, log: Log) -> None:
+        super().__init__(session.board, name, log, Clock())
+        self._session, self._files, self._read = session, quote(files), 0
+        done = session.run(
+            f'f={self._files};mkdir -p "${{f%/*}}"&&:>"$f.log"||exit\n'
+            f'(trap : HUP TERM USR1 USR2;(exec sh -c {quote(command)} >"$f.log" 2>&1);echo $?>"$f.rc") >/dev/null 2>&1&\n'
+            "echo ${HIL_JOB##*.} $!",
+            60,
+        )
+        if done.returncode:
+            raise failed_command(self.board, command, done, "set the board's workdir to a writable folder")
+        self.pid, self._watcher = map(int, done.stdout.split())
+
+    def signal(self, name: Signal) -> None:
+        if self._status is None:
+            self._session.run(f"kill -{name} -{self.pid}", 60)
+
+    def _refresh(self) -> None:
+        # The status is read first, so that the output is whole once there is one.
+        done = self._session.run(
+            f'f={self._files};kill -0 {self._watcher} 2>/dev/null||{{ cat "$f.rc" 2>/dev/null||echo 137;}} >&2\n'
+            f'tail -c +{self._read + 1} "$f.log" 2>/dev/null',
+            60,
+        )
+        self._read += len(done.stdout_bytes)
+        self.printed(done.stdout_bytes)
+        if done.stderr:
+            self.exited(int(done.stderr))
+
+
+class ShellSession:
+    def __init__(self, board: str, shell: Shell, tag: str, workdir: str, log: Log) -> None:
+        self.board, self.lost, self.heard_at = board, False, time.monotonic()
+        self._shell, self._tag, self._log = shell, tag, log
+        self._folder = f"{workdir}/.processes"
+        self._numbers = itertools.count()
+        self._files = ShellFiles(board, self.execute, tag)
+        self.boot_id = self.run(_READ_BOOT_ID, 60).stdout.strip()
+
+    def execute(
+        self, command: str, timeout: float, tag: str, stdin: Iterable[bytes] = (), stdout: Sink | None = None
+    ) -> Completed:
+        try:
+            done = self._shell.execute(command, timeout, tag, stdin, stdout)
+        except LinkLost:
+            self.lost = True
+            raise
+        self.heard_at = time.monotonic()
+        return done
+
+    def run(self, command: str, timeout: float, *, lasting: bool = False) -> Completed:
+        return self.execute(command, timeout, UNOWNED if lasting else self._tag)
+
+    def start(self, command: str, name: str) -> Process:
+        return ShellProcess(
+            self, command, name, f"{self._folder}/{self._tag}.{next(self._numbers)}", self._log
+        )
+
+    def upload(self, files: Sequence[tuple[Source, str]]) -> int:
+        return sum(self._files.upload(source, path) for source, path in files)
+
+    def download(self, files: Sequence[tuple[Path, str]]) -> int:
+        return sum(self._files.download(path, local) for local, path in files)
+
+    def checksum(self, path: str) -> str:
+        return self._files.checksum(path)
+
+    def is_folder(self, path: str) -> bool:
+        status = self.run(f'p={quote(path)};[ -d "$p" ]&&exit;[ -f "$p" ]&&exit 1;exit 2', 60).returncode
+        if status == 2:
+            raise cannot_fetch(self.board, path, "No such file or directory")
+        return status == 0
+
+    def check(self, timeout: float) -> float:
+        with suppress(Overdue):  # it was killed, so the board answers
+            self.run(":", timeout)
+        return 0
+
+    def abandon(self) -> None:
+        self.lost = True
+        self.close()
+
+    def close(self) -> None:
+        with suppress(LabError, Overdue):
+            if not self.lost:
+                self.run(
+                    f"rm -rf {quote(self._folder)}\n{sweep_script(self._tag, own=True)}", 10, lasting=True
+                )
+        with suppress(LabError):
+            self._shell.close()
+        self.lost = True

@@ -1,0 +1,107 @@
+"""The command line."""
+
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hil import __version__
+from hil.run_options import BENCH_OPTIONS, RUN_OPTIONS
+
+_EXIT_CODES = """exit codes:
+  0    every test that could run passed
+  1    the product failed a test
+  2    the command line or boards.yaml is wrong, or nothing was tested
+  3    lab trouble, and no product failure
+  130  interrupted"""
+
+
+def parse(argv: list[str]) -> Namespace:
+    """What follows -- is kept whole, as `rest`."""
+    parser = ArgumentParser(
+        prog="hil",
+        description="Conformance tests for C APIs on embedded boards, or on a simulator.",
+        epilog=_EXIT_CODES,
+        formatter_class=RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"hil {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
+
+    def command(
+        name: str, handler: str, summary: str, options: Mapping[str, Any] = {}, epilog: str = ""
+    ) -> ArgumentParser:
+        added = commands.add_parser(
+            name, help=summary, description=summary, epilog=epilog, allow_abbrev=False
+        )
+        added.set_defaults(handler=handler, takes_rest=bool(epilog))
+        for option, settings in options.items():
+            added.add_argument(f"--{option}", **settings)
+        return added
+
+    suites = {
+        "nargs": "*",
+        "metavar": "SUITE",
+        "help": "a suite, a test's id, or a path to tests of your own",
+    }
+    pytest_too = "What follows -- goes to pytest."
+
+    run = command("run", "run:run", "run the suites", RUN_OPTIONS, pytest_too)
+    run.add_argument("suites", **suites)  # type: ignore[arg-type]
+    run.add_argument(
+        "--spread", action="store_true", help="share the tests among the benches, which must be alike"
+    )
+
+    listing = command(
+        "list", "listing:show", "list the tests, requirements, return codes or simulator faults"
+    )
+    listing.add_argument("suites", **suites)  # type: ignore[arg-type]
+    for option in ("boards", "bench"):
+        listing.add_argument(f"--{option}", **BENCH_OPTIONS[option])
+    kinds = listing.add_mutually_exclusive_group()
+    for kind, summary in {
+        "requirements": "each requirement, with its tests",
+        "codes": "each return code, with how to provoke it",
+        "faults": "what --fault can seed into the simulator",
+        "benches": "the benches of boards.yaml",
+    }.items():
+        kinds.add_argument(f"--{kind}", action="store_const", const=kind, dest="kind", help=summary)
+
+    init = command("init", "init:write", "write a commented boards.yaml")
+    init.add_argument(
+        "--boards",
+        metavar="FILE",
+        type=Path,
+        default=Path("boards.yaml"),
+        help="where (default: boards.yaml)",
+    )
+    init.add_argument("--schema", action="store_true", help="print its JSON Schema instead")
+
+    command("doctor", "doctor:examine", "check the configuration, the host and the boards", BENCH_OPTIONS)
+
+    execute = command(
+        "exec", "board:execute", "run a command on a board", BENCH_OPTIONS, "The command follows --."
+    )
+    execute.add_argument("board")
+    execute.add_argument("--timeout", type=float, default=600, metavar="SECONDS", help="default: 600")
+    command(
+        "console", "console:attach", "open a board's serial console; Ctrl-] leaves", BENCH_OPTIONS
+    ).add_argument("board")
+    power = command("power", "board:power", "switch a board's power", BENCH_OPTIONS)
+    power.add_argument("board")
+    power.add_argument("action", choices=["on", "off", "cycle"])
+
+    agent = command(
+        "agent", "board:export_agent", "build the agent for a host that lacks the compiler", BENCH_OPTIONS
+    )
+    agent.add_argument("--out", metavar="DIR", type=Path, required=True, help="the folder for sdk.prebuilt")
+
+    split = argv.index("--") if "--" in argv else len(argv)
+    options, unknown = parser.parse_known_args(argv[:split])
+    options.rest = argv[split + 1 :]
+    if hasattr(options, "suites"):  # argparse takes only the first run of them
+        options.suites += [word for word in unknown if not word.startswith("-")]
+        unknown = [word for word in unknown if word.startswith("-")]
+    if unknown or (options.rest and not options.takes_rest):
+        chosen = commands.choices[options.command]
+        chosen.error(f"unrecognized arguments: {' '.join(unknown or options.rest)}. {chosen.epilog}".strip())
+    return options

@@ -1,0 +1,65 @@
+"""The commands that act on one bench or board: `exec`, `power` and `agent`."""
+
+import shlex
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from hil.bench.choose import Request, choose, tell
+from hil.bench.real import RealBench
+from hil.board.real import RealBoard
+from hil.config.load import load_lab
+from hil.errors import ConfigError
+from hil.text import clean, did_you_mean
+
+
+def one_bench(options: Namespace, *, present: bool = True) -> RealBench:
+    """Never the simulator. Without `present`, its boards may well be off."""
+    if len(names := options.bench or []) > 1:
+        raise ConfigError(f"hil {options.command} takes one bench", "give --bench once")
+    if not names and not present and len(listed := list(load_lab(options.boards).benches)) > 1:
+        raise ConfigError("several benches are listed", f"choose one with --bench: {', '.join(listed)}")
+    bench = choose(Request(options.boards, next(iter(names), None), options.via, sim=False))
+    assert isinstance(bench, RealBench)
+    return bench
+
+
+@contextmanager
+def locked_board(options: Namespace, *, present: bool = True) -> Iterator[RealBoard]:
+    with one_bench(options, present=present) as bench:
+        if options.board not in bench.boards:
+            raise ConfigError(
+                f"the bench {bench.name} has no board '{options.board}'",
+                did_you_mean(options.board, list(bench.boards)),
+            )
+        bench.lock.acquire(tell)
+        yield bench.real_boards[options.board]
+
+
+def execute(options: Namespace) -> int:
+    """One word is a shell command line; several are a program and its arguments."""
+    if not options.rest or not options.timeout > 0:
+        raise ConfigError(
+            "a command and a timeout above 0 are needed", f"for example: hil exec {options.board} -- uname -a"
+        )
+    with locked_board(options) as board:
+        done = board.run(
+            options.rest[0] if len(options.rest) == 1 else shlex.join(options.rest), options.timeout
+        )
+    for stream, data in ((sys.stdout, done.stdout_bytes), (sys.stderr, done.stderr_bytes)):
+        stream.buffer.write(clean(data.decode(errors="replace")).encode() if stream.isatty() else data)
+    return done.returncode
+
+
+def power(options: Namespace) -> int:
+    with locked_board(options, present=False) as board:
+        board.power(options.action)
+    return 0
+
+
+def export_agent(options: Namespace) -> int:
+    with one_bench(options, present=False) as bench:
+        bench.build.export(options.out)
+    print(f"Wrote {options.out}. On the other host, set sdk.prebuilt to a copy of it.")
+    return 0

@@ -1,0 +1,134 @@
+"""Load boards.yaml. What only matters for a bench in use is checked when that bench is taken."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from operator import attrgetter
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from hil.config.document import Document, Location, read_document
+from hil.config.schema import BenchConfig, BoardsFile, Section
+from hil.config.validate import validate
+from hil.errors import ConfigError
+from hil.text import did_you_mean, keep_secret
+
+DEFAULT_FILE = Path("boards.yaml")
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_SECRET_NAME = re.compile("(^|_)(PASS|PW|SECRET|TOKEN)(_|$)|PASSWORD|PASSWD", re.IGNORECASE)
+# While a variable is unset, these keep the rest of its bench checkable. Other keys keep `${NAME}` as text.
+_STAND_INS = {"role": "ep", "service": "agent", "dtype": "uint8", "workdir": "/tmp/hil", "on_board": "/unset"}
+_DEFAULT = object()
+
+
+@dataclass
+class Lab:
+    """The benches of one file."""
+
+    document: Document
+    benches: dict[str, BenchConfig] = field(default_factory=dict)
+    unset: dict[Location, str] = field(default_factory=dict)
+    """Where a `${NAME}` could not be read, and its name."""
+
+    @property
+    def folder(self) -> Path:
+        return self.document.path.absolute().parent
+
+    def take(self, name: str) -> BenchConfig:
+        """The bench, once its variables are known to be set."""
+        if name not in self.benches:
+            remedy = (
+                did_you_mean(name, list(self.benches)) if self.benches else "`hil init` writes an example"
+            )
+            raise ConfigError(f"{self.document.path} lists no bench '{name}'", remedy)
+        for location, variable in self.unset.items():
+            if location[:2] == ("benches", name):
+                raise self.document.mistake(
+                    location, f"reads ${{{variable}}}, which is not set", f"export {variable}=..."
+                )
+        return self.benches[name]
+
+    def require_files(self, name: str, *sections: str) -> None:
+        """Check that the host has every path that these sections of a bench name."""
+        for section in sections:
+            value = attrgetter(section)(self.benches[name])
+            for location, path in _paths(value, ("benches", name, *section.split("."))):
+                if not os.access(path, os.R_OK):
+                    cause = "cannot be read" if os.path.exists(path) else "does not exist"
+                    raise self.document.mistake(
+                        location, f"names {path}, which {cause}", f"paths are relative to {self.folder}"
+                    )
+
+
+def load_lab(path: str | os.PathLike[str] | None = None) -> Lab:
+    """With no path: boards.yaml in the current folder, or no benches if there is none."""
+    if path is None and not os.path.lexists(DEFAULT_FILE):
+        return Lab(Document(DEFAULT_FILE))
+    lab = Lab(read_document(Path(path or DEFAULT_FILE)))
+    data = _expand(lab.document.data or {}, (), lab)
+    if isinstance(data, dict):  # a key that starts with x- only holds anchors
+        data = {key: value for key, value in data.items() if not key.startswith("x-")}
+    lab.benches = validate(BoardsFile, data, lab.document).benches
+    return lab
+
+
+def _expand(value: object, location: Location, lab: Lab) -> object:
+    if isinstance(value, list):
+        return [_expand(item, (*location, index), lab) for index, item in enumerate(value)]
+    if isinstance(value, dict):
+        entries = {key: _expand(item, (*location, key), lab) for key, item in value.items()}
+        if location[-1:] == ("env",):
+            return {key: item or "" for key, item in entries.items()}
+        return {
+            key: item for key, item in entries.items() if item is not _DEFAULT and not _left_out(key, item)
+        }
+    if not isinstance(value, str):
+        return value
+
+    def read(found: re.Match[str]) -> str:
+        escaped, name = found.groups()
+        if escaped:
+            return found[0][1:]
+        if name not in os.environ:
+            lab.unset[location] = name
+        elif _SECRET_NAME.search(name):
+            keep_secret(os.environ[name])
+        return os.environ.get(name, found[0])
+
+    text = _VARIABLE.sub(read, value)
+    if location in lab.unset:
+        return _stand_in(location, text)
+    if location and _SECRET_NAME.search(str(location[-1])):
+        keep_secret(text)
+    return text
+
+
+def _fields() -> Iterator[tuple[str, object]]:
+    for section in Section.__subclasses__():
+        for key, definition in section.model_fields.items():
+            yield key, definition.annotation
+
+
+def _left_out(key: str, item: object) -> bool:
+    """A known key with no value means its default. An unknown one stays, to be reported."""
+    return item is None and any(key == known for known, _ in _fields())
+
+
+def _stand_in(location: Location, text: str) -> object:
+    key = location[-1]
+    if key in _STAND_INS:
+        return "rc" if key == "role" and location[-2] == "rc" else _STAND_INS[str(key)]
+    if key == "port":
+        return _DEFAULT if location[-2] == "ssh" else text
+    is_number = any(key == known and kind in (int, float, bool) for known, kind in _fields())
+    return _DEFAULT if is_number and location[-2] != "env" else text
+
+
+def _paths(value: object, location: Location) -> Iterator[tuple[Location, Path]]:
+    if isinstance(value, Path):
+        yield location, value
+    elif isinstance(value, BaseModel | dict | list):
+        for key, item in enumerate(value) if isinstance(value, list) else dict(value).items():
+            yield from _paths(item, (*location, key))

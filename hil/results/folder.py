@@ -1,0 +1,77 @@
+"""A run's folder. results.json is valid, and holds every finished test, at every moment of the run."""
+
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from hil.errors import ConfigError
+from hil.results.junit import junit_xml
+from hil.results.model import RESULTS_FILE, Attempt, Run
+from hil.storage import write_text
+
+DEFAULT_PARENT = Path("hil-results")
+ALLURE, LOGS = "allure-results", "logs"
+_END = b"\n]}\n"
+_RUN_FILES = (
+    *(RESULTS_FILE, "junit.xml", "report.html"),
+    *(
+        f"{ALLURE}/{name}"
+        for name in ("*-result.json", "*-container.json", "*-attachment*", "environment.properties")
+    ),
+)
+
+
+def new_folder(out: Path | None, parent: Path = DEFAULT_PARENT) -> Path:
+    """`out`, or else a folder of this run's own, named after the time."""
+    try:
+        if out:
+            out.mkdir(parents=True, exist_ok=True)
+            _set_aside_earlier_run(out)
+            tempfile.TemporaryFile(dir=out).close()
+            return out.absolute()
+        parent.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))
+        folder.chmod(parent.stat().st_mode & 0o777)
+        return folder.absolute()
+    except OSError as error:
+        raise ConfigError(
+            f"cannot write to {out or parent}: {error.strerror}", "choose another folder with --out"
+        ) from None
+
+
+def _set_aside_earlier_run(folder: Path) -> None:
+    """Left in place, its Allure results would count as this run's. Nothing is deleted."""
+    if earlier := [path for pattern in _RUN_FILES for path in folder.glob(pattern)]:
+        aside = new_folder(None, folder / "earlier")
+        for path in earlier:
+            (target := aside / path.relative_to(folder)).parent.mkdir(exist_ok=True)
+            path.rename(target)
+
+
+class RunWriter:
+    def __init__(self, folder: Path, run: Run) -> None:
+        self.folder, self.run = folder, run
+        self.save()
+
+    def save(self) -> None:
+        """With `tests` last and one attempt a line, so that `add` need only write at the end."""
+        head = self.run.model_dump_json(exclude={"tests"}, indent=1).removesuffix("}").rstrip()
+        tests = ",".join(f"\n{_line(attempt)}" for attempt in self.run.tests)
+        write_text(self.folder / RESULTS_FILE, f'{head},\n "tests": [{tests}{_END.decode()}')
+
+    def add(self, attempt: Attempt) -> None:
+        entry = f"{',' * bool(self.run.tests)}\n{_line(attempt)}".encode() + _END
+        self.run.tests.append(attempt)
+        with (self.folder / RESULTS_FILE).open("r+b", buffering=0) as file:
+            file.seek(-len(_END), os.SEEK_END)
+            file.write(entry)
+
+    def finish(self) -> None:
+        self.save()
+        write_text(self.folder / "junit.xml", junit_xml(self.run))
+
+
+def _line(attempt: Attempt) -> str:
+    always = {"id", "outcome", "requirements", "duration", "message", "attempt"}
+    return attempt.model_dump_json(include=always | {name for name, value in attempt if value})

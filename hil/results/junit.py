@@ -1,0 +1,49 @@
+"""junit.xml, with one case for each attempt in results.json."""
+
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from hil.results.model import Run
+
+_ELEMENTS = {"failed": "failure", "error": "error", "skipped": "skipped"}
+
+
+def junit_xml(run: Run) -> str:
+    counts, simulated = run.counts, run.target == "simulator"
+    totals = {
+        "tests": len(run.tests),
+        "failures": counts["failed"],
+        "errors": counts["error"],
+        "skipped": counts["skipped"],
+    }
+    attributes = {name: str(count) for name, count in totals.items()} | {"time": f"{run.duration:.3f}"}
+    root = Element("testsuites", attributes, name="hil")
+    suite = SubElement(
+        root,
+        "testsuite",
+        attributes,
+        name=f"SIMULATED {run.bench}" if simulated else run.bench,
+        timestamp=run.started,
+    )
+    properties = SubElement(suite, "properties")
+    facts = {
+        "target": f"SIMULATED: {run.why_simulated}" if simulated else run.target,
+        "complete": run.complete,
+        "seed": run.seed,
+    }
+    for name, value in facts.items():
+        SubElement(properties, "property", name=name, value=str(value))
+    for attempt in run.tests:
+        name = attempt.id.partition("::")[2] + f" (attempt {attempt.attempt})" * (attempt.attempt > 1)
+        # The bench is part of the name, so that a CI server never merges two benches' results.
+        case = SubElement(
+            suite,
+            "testcase",
+            classname=f"{run.bench}.{attempt.area.replace('/', '.')}",
+            name=name,
+            time=f"{attempt.duration:.3f}",
+        )
+        if element := _ELEMENTS.get(attempt.outcome):
+            SubElement(
+                case, element, message=attempt.cause or attempt.message.partition("\n")[0]
+            ).text = attempt.message
+    return tostring(root, encoding="unicode", xml_declaration=True) + "\n"

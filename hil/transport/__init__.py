@@ -1,0 +1,1 @@
+"""Bytes to and from a board, over SSH or a serial console."""

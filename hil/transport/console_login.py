@@ -1,0 +1,106 @@
+"""Get from whatever state a console is in to a shell, and type one line there without damage."""
+
+import re
+import time
+
+from hil.errors import LabError, LinkLost
+from hil.text import without_escapes
+from hil.transport.console import Console
+
+LOGIN_TRIES = 3  # noise can damage a right password
+_KERNEL_LINE = re.compile(rb"\[ *\d+\.\d+\] [^\n]*(\n|$)")
+_LOGIN_PROMPT = re.compile(r"(?<!Last )login: *$", re.IGNORECASE | re.MULTILINE)
+_ANSWER_TIME = 0.06
+
+
+def _visible(heard: bytes) -> str:
+    return without_escapes(_KERNEL_LINE.sub(b"", heard).decode(errors="replace")).replace("\r", "")
+
+
+def _squeezed(text: str) -> str:
+    """Line editors wrap their echo in ways of their own."""
+    return re.sub(r"[\s\x08]", "", text)
+
+
+class Login:
+    def __init__(self, console: Console, timeout: float) -> None:
+        self._console, self._deadline = console, time.monotonic() + timeout
+        self._refusals = 0
+
+    def run_line(self, line: str) -> None:
+        """Press Enter only once the echo shows that the shell has the line whole."""
+        unechoed = 0
+        while True:
+            self._reach_shell()
+            self._console.type(line.encode())
+            wait = 0.3 + 3 * len(line) * self._console.byte_time
+            echo = _visible(
+                self._console.hear(lambda heard: _squeezed(_visible(heard)) == _squeezed(line), wait)
+            )
+            if _squeezed(echo) == _squeezed(line):
+                self._console.type(b"\n")
+                return
+            unechoed = 0 if echo else unechoed + 1
+            if unechoed == 2:  # a killed program left the terminal raw; a new login resets it
+                self._console.type(b"\x03\nexit\n")
+
+    def _reach_shell(self) -> None:
+        prompt, wake_up = None, b"\x03\x03\x03"  # three keys also end a hub that an earlier run left
+        while time.monotonic() < self._deadline:
+            if self._console.log.in_boot_loader:
+                time.sleep(0.1)
+                continue
+            answer = self._press(wake_up)
+            last = answer.strip("\n").rpartition("\n")[2]
+            wake_up = b"\n"
+            if _LOGIN_PROMPT.search(answer):
+                self._log_in()
+                prompt = None
+            elif last.strip() and last == prompt and not re.search("login|assword", answer, re.IGNORECASE):
+                return  # Enter twice gave the same line, whatever it looks like, and it asks for nothing
+            elif last.strip() in ("", ">", "^C"):
+                prompt, wake_up = None, b"\x03\x03\x03\n"
+            else:
+                prompt = last
+        raise LinkLost(
+            f"no shell answers on {self._console.config.port}. The console last showed:\n{self._console.last_text()}",
+            "check the board's power, the cable and serial.baud",
+            board=self._console.board,
+        )
+
+    def _press(self, keys: bytes) -> str:
+        """The console's answer, once it has one and has stopped adding to it."""
+        self._console.type(keys)
+        settle = _ANSWER_TIME + 20 * self._console.byte_time
+        heard = self._console.hear(lambda heard: _visible(heard).strip("\n^C"), 0.5)
+        for _ in range(20):
+            time.sleep(settle)
+            before, heard = heard, self._console.hear(bool, 0)
+            if _visible(heard) == _visible(before):
+                break
+        return _visible(heard)
+
+    def _log_in(self) -> None:
+        console, config = self._console, self._console.config
+        # CR, not LF: getty chooses the terminal's line ending from this one.
+        console.type(config.user.encode() + b"\r")
+        answer = _visible(
+            console.hear(lambda heard: re.search(r"assword|login:|[#$>] $", _visible(heard)), 3)
+        )
+        if "assword" in answer:
+            console.private = True
+            try:
+                time.sleep(_ANSWER_TIME)  # login may print its prompt before it turns the echo off
+                console.type(config.password.get_secret_value().encode() + b"\r")
+                answer = _visible(
+                    console.hear(lambda heard: re.search(r"incorrect|login:|[#$>] $", _visible(heard)), 6)
+                )
+            finally:
+                console.private = False
+        self._refusals += "incorrect" in answer
+        if self._refusals == LOGIN_TRIES:
+            raise LabError(
+                f"the console refused the login of {config.user}",
+                "check serial.user and serial.password",
+                board=console.board,
+            )

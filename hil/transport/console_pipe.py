@@ -1,0 +1,73 @@
+"""The hub's messages over a console: compressed, then framed."""
+
+import time
+import zlib
+
+from hil.errors import LinkLost
+from hil.transport.console import Console
+from hil.transport.link import Link
+from hil.transport.wire import encode
+
+PACKED = 11  # as in hil/c/jobs.h
+
+
+class ConsolePipe:
+    chunk = 32768
+    window = 2
+
+    def __init__(self, console: Console, key: int) -> None:
+        self._console, self._losses = console, console.losses
+        self._link = Link(key, console.byte_time)
+        self._arrived = bytearray()
+        self._opened_at = time.monotonic()
+        console.listener = self._take
+
+    @property
+    def heard_at(self) -> float | None:
+        return self._link.heard_at
+
+    def send(self, messages: bytes) -> None:
+        if len(messages) > 64:
+            messages = min(messages, encode(PACKED, (), zlib.compress(messages, 9, wbits=-15)), key=len)
+        with self._console.changed:
+            self._check()
+            self._link.send(messages)
+            self._transmit()
+
+    def receive(self, timeout: float) -> bytes:
+        with self._console.changed:
+            self._console.changed.wait_for(
+                lambda: self._arrived or self._console.losses != self._losses, timeout
+            )
+            if not self._arrived:
+                self._check()
+            arrived = bytes(self._arrived)
+            self._arrived.clear()
+            return arrived
+
+    def close(self) -> None:
+        with self._console.changed:
+            if self._console.listener == self._take:
+                self._console.listener = self._console.take_text
+
+    def _check(self) -> None:
+        if self._console.losses != self._losses:
+            raise self._console.unplugged()
+        if self._console.listener != self._take:
+            raise LinkLost("the console was taken back", board=self._console.board)
+
+    def _take(self, data: bytes) -> None:
+        if data:
+            stream, lines = self._link.receive(data, time.monotonic())
+            self._arrived += stream
+            for line in lines:
+                if not line.startswith(b"#\\n"):  # the echo of the line that started the hub
+                    self._console.log.printed(line)
+        self._transmit()
+
+    def _transmit(self) -> None:
+        # Once the kernel has gone down, a boot loader may be listening, and any byte would stop it.
+        if self._console.log.went_down_at < self._opened_at and (
+            due := self._link.outgoing(time.monotonic())
+        ):
+            self._console.write(due)

@@ -1,0 +1,257 @@
+"""A board's shell over a noisy console, with nothing but BusyBox on the board.
+
+One typed line starts a loop that reads requests. Each request and each answer holds its text twice, and
+counts only if the copies agree, so no checksum tool is needed. Every request can be repeated without
+harm. A request is a comment with no space in it, so one that reaches the interactive shell runs nothing.
+The loop ends after 9 s without a request, which gives the console back even if the host was killed.
+"""
+
+import base64
+import itertools
+import os
+import re
+import shlex
+import threading
+import time
+from collections.abc import Iterable, Iterator
+
+from hil.config.schema import BoardConfig
+from hil.errors import LabError, LinkLost
+from hil.transport.base import GRACE, MAX_OUTPUT, Completed, Overdue, Pipe, Sink, exports, too_much_output
+from hil.transport.console import Console
+from hil.transport.console_login import Login
+from hil.transport.console_pipe import ConsolePipe
+
+_LOOP = '(while IFS=: read -rt9 a b;do [ "$a" = "$b" ]&&eval "$(printf "$a")";done)'
+_LOOP_IDLE_LIMIT = 7.0
+_ANSWER = 'r(){ echo "<$1:$2:$2:$1>";}'
+_NEEDS_ESCAPE = re.compile(rb"[^A-Za-z0-9+/=._,-]")
+_UPLOAD_BYTES, _DOWNLOAD_BYTES, _SCRIPT_BYTES = 180, 192, 80  # sized so that most lines survive noise
+
+_ENCODERS = {
+    "base64": "base64",
+    "hexdump": "hexdump -ve '1/1 \"%02x\"'",
+    "od": "od -An -v -tx1",
+}
+# Input lines carry their number, so that one sent twice can be dropped.
+_DECODERS = {
+    "base64": "uniq|cut -d, -f2|base64 -d",
+    "awk": """awk -F, 'NR==1||$1!=p{o="";v=b=0;for(i=1;i<=length($2);i++){
+k=index("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/",substr($2,i,1))
+if(k){v=v%256*64+k-1;b+=6;if(b>7){b-=8;d=b==4?16:b?4:1;o=o sprintf("\\\\%o",int(v/d)%256)}}}
+print o}{p=$1}'|while read -r l;do printf "$l";done""",
+}
+_JOB = """d=$PWD/$1;echo $$ >"$d/pid";. ./env;cd
+if [ -e "$d/in" ];then . "$d/decode" <"$d/in";fi|(HIL_JOB=$2.$$ exec sh -c "$(cat "$d"/s*)" >"$d/1" 2>"$d/2")
+echo $?,$(wc -c <"$d/1"),$(wc -c <"$d/2") >"$d/rc"
+"""
+
+
+class ConsoleShell:
+    def __init__(self, console: Console, config: BoardConfig, timeout: float) -> None:
+        self._console, self._config = console, config
+        self._folder = f"{config.workdir}/.console"
+        self._numbers = itertools.count(int.from_bytes(os.urandom(1)) * 10)
+        self._one_at_a_time = threading.RLock()
+        self._boot_id: str | None = None
+        self._answered_at: float | None = None
+        self._tools: list[str] | None = None
+        self._deadline = float("inf")
+        self._enter_loop(timeout)
+        self._ask("rm -rf ./*;dmesg -n 1 2>/dev/null")  # a driver can still print: the protocol copes
+        self._write_script("env", exports(config.env))
+
+    def close(self) -> None:
+        with self._one_at_a_time:
+            if (
+                self._answered_at
+                and self._console.plugged_in
+                and self._console.log.went_down_at < self._answered_at
+            ):
+                for _ in range(2):
+                    self._console.type(b"\n" + _request(f"cd /;rm -rf {shlex.quote(self._folder)};exit"))
+                    if b"# " in self._console.hear(lambda heard: b"# " in heard, 0.3):
+                        break
+            self._answered_at = None
+
+    def execute(
+        self, command: str, timeout: float, tag: str, stdin: Iterable[bytes] = (), stdout: Sink | None = None
+    ) -> Completed:
+        with self._one_at_a_time:
+            self._prepare_jobs()
+            job = next(self._numbers)
+            self._store(f"mkdir -p {job}")
+            self._write_pieces(f"{job}/s", command)
+            self._upload(job, stdin)
+            self._ask(
+                f"[ -e {job}/on ]||{{ :>{job}/on;sh -c 'set -m;sh job {job} {tag} </dev/null >/dev/null 2>&1&';}}"
+            )
+            status, out_size, err_size = self._await(job, timeout)
+            if err_size + (0 if stdout else out_size) > MAX_OUTPUT:
+                raise too_much_output(self._console.board)
+            out = bytearray()
+            for chunk in self._download(f"{job}/1", out_size):
+                (stdout or out.extend)(chunk)
+            err = b"".join(self._download(f"{job}/2", err_size))
+            self._ask(f"rm -r {job}")
+            return Completed(status, bytes(out), err)
+
+    def open_hub(self, path: str, prefix: str, tag: str) -> Pipe | None:
+        if self._ask(f"[ -x {shlex.quote(path)} ]&&echo yes") != "yes":
+            return None
+        key, baud = int.from_bytes(os.urandom(4)), int(10 / self._console.byte_time)
+        launch = f"{prefix} {shlex.quote(path)} {tag} {key} {baud}"
+        self._write_script("hub", f". ./env;cd;rm -rf {shlex.quote(self._folder)};exec {launch}")
+        pipe = ConsolePipe(self._console, key)
+        self._answered_at = None
+        try:
+            for wait in (0.2, 0.3, 0.5, 1, 1, 2):
+                self._console.write(b"\n" + _request(". ./hub"))
+                with self._console.changed:
+                    if self._console.changed.wait_for(
+                        lambda: pipe.heard_at, wait + 100 * self._console.byte_time
+                    ):
+                        return pipe
+        except BaseException:
+            pipe.close()
+            raise
+        pipe.close()
+        self._tools = None
+        self._write_script("env", exports(self._config.env))
+        return None
+
+    def _enter_loop(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        folder, entered = shlex.quote(self._folder), None
+        while entered is None:
+            Login(self._console, deadline - time.monotonic()).run_line(_LOOP)
+            greeting = f"{_ANSWER};umask 77;(umask 22;mkdir -p {shlex.quote(self._config.workdir)});mkdir -p {folder};cd {folder}"
+            self._console.write(_request(greeting))
+            entered = self._exchange(
+                "[ -w . -a ${PWD##*/} = .console ]&&cat /proc/sys/kernel/random/boot_id", 4, greeting
+            )
+        if not entered:
+            self._console.type(b"\x03")
+            raise self._cannot_write()
+        if self._boot_id not in (None, entered):
+            self._answered_at = None
+            raise LinkLost("the board has rebooted", board=self._console.board)
+        self._boot_id = entered
+
+    def _exchange(self, command: str, tries: int, preamble: str = "") -> str | None:
+        number = next(self._numbers)
+        request = _request(f'r {number} "$({command})"')
+        answer = re.compile(rb"<%d:([^\s:]*):\1:%d>" % (number, number))
+        for attempt in range(tries):
+            if attempt and preamble:
+                self._console.write(b"\n" + _request(preamble))
+            # After a lost line end, the board still holds the last request.
+            self._console.type(b"\n" * bool(attempt) + request)
+            wait = (len(request) + 500 + 8 * len(preamble)) * self._console.byte_time + 0.1 * 2**attempt
+            if found := answer.search(self._console.hear(answer.search, wait)):
+                self._answered_at = time.monotonic()
+                return found[1].decode()
+            if time.monotonic() > self._deadline:
+                break
+        return None
+
+    def _ask(self, command: str) -> str:
+        """What the command prints, which must hold no space or colon. It may run more than once."""
+        give_up = min(time.monotonic() + self._config.silence_timeout, self._deadline)
+        if not self._answered_at or time.monotonic() > self._answered_at + _LOOP_IDLE_LIMIT:
+            self._enter_loop(give_up - time.monotonic())
+        while (answer := self._exchange(command, 5)) is None:
+            self._answered_at = None
+            self._enter_loop(give_up - time.monotonic())
+        return answer
+
+    def _store(self, command: str) -> None:
+        if self._ask(f"{command}&&echo ok") != "ok":
+            raise self._cannot_write()
+
+    def _cannot_write(self) -> LabError:
+        return LabError(
+            f"cannot write to {self._config.workdir}: it is read-only or full",
+            "free some space, or set the board's workdir to another folder",
+            board=self._console.board,
+        )
+
+    def _write_pieces(self, prefix: str, text: str) -> None:
+        data = text.encode(errors="surrogateescape")
+        for start in range(0, len(data) or 1, _SCRIPT_BYTES):
+            piece = data[start : start + _SCRIPT_BYTES].decode("ascii", "surrogateescape")
+            self._store(f"printf %s {shlex.quote(piece)}>{prefix}{start // _SCRIPT_BYTES:05}")
+
+    def _write_script(self, name: str, text: str) -> None:
+        self._write_pieces(f"{name}.", text)
+        self._store(f"cat {name}.*>{name}")
+
+    def _prepare_jobs(self) -> None:
+        if self._tools is None:
+            self._write_script("job", _JOB)
+            probes = {"base64": "base64", "hexdump": "hexdump", "od": "od", "awk": "awk 1"}
+            found = self._ask(
+                ";".join(f"{use} </dev/null >/dev/null 2>&1&&printf {name}," for name, use in probes.items())
+            )
+            self._tools = found.split(",")
+
+    def _choose(self, choices: dict[str, str]) -> str:
+        for name in choices:
+            if name in (self._tools or ()):
+                return name
+        raise LabError(
+            f"the console needs one of {', '.join(choices)} on the board",
+            "enable one in BusyBox, or use SSH",
+            board=self._console.board,
+        )
+
+    def _upload(self, job: int, stdin: Iterable[bytes]) -> None:
+        lines = (
+            chunk[at : at + _UPLOAD_BYTES] for chunk in stdin for at in range(0, len(chunk), _UPLOAD_BYTES)
+        )
+        for number, line in enumerate(lines):
+            if number == 0:
+                self._write_script(f"{job}/decode", _DECODERS[self._choose(_DECODERS)])
+            self._store(f"echo {number},{base64.b64encode(line).decode()}>>{job}/in")
+
+    def _await(self, job: int, timeout: float) -> list[int]:
+        deadline, pause = time.monotonic() + timeout, 0.01
+        self._deadline = deadline + GRACE
+        gone = f"[ -s {job}/pid ]&&! kill -0 $(cat {job}/pid)&&printf gone"
+        try:
+            while not (state := self._ask(f"exec 2>&-;{gone};cat {job}/rc")):
+                if time.monotonic() > deadline:
+                    raise Overdue(b"")
+                time.sleep(pause)
+                pause = min(2 * pause, 0.25)
+        except LinkLost:
+            raise
+        except BaseException:
+            self._ask(f"kill -9 -$(cat {job}/pid) 2>&-")
+            raise
+        finally:
+            self._deadline = float("inf")
+        if state == "gone":  # the command killed its own group, or there was no room for its status
+            self._store(f"echo 137,$(wc -c <{job}/1),$(wc -c <{job}/2)>{job}/rc")
+            state = self._ask(f"cat {job}/rc")
+        return [int(number) for number in state.removeprefix("gone").split(",")]
+
+    def _download(self, path: str, size: int) -> Iterator[bytes]:
+        for block, start in enumerate(range(0, size, _DOWNLOAD_BYTES)):
+            encoder = self._choose(_ENCODERS)
+            text = self._ask(
+                f"dd if={path} bs={_DOWNLOAD_BYTES} skip={block} count=1 2>/dev/null|{_ENCODERS[encoder]}|tr -d ' \\n'"
+            )
+            chunk = (base64.b64decode(text) if encoder == "base64" else bytes.fromhex(text))[: size - start]
+            if len(chunk) != min(_DOWNLOAD_BYTES, size - start):
+                raise LabError(
+                    "cannot read a command's output back",
+                    "the board needs dd and tr",
+                    board=self._console.board,
+                )
+            yield chunk
+
+
+def _request(script: str) -> bytes:
+    text = _NEEDS_ESCAPE.sub(lambda found: b"\\%03o" % found[0][0], script.encode(errors="surrogateescape"))
+    return b"#\\n%s\\n:#\\n%s\\n\n" % (text, text)

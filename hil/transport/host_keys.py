@@ -1,0 +1,42 @@
+"""The host key policy. hil keeps a known_hosts file of its own, and leaves the user's alone."""
+
+import shlex
+
+import paramiko
+
+from hil.errors import LabError
+from hil.storage import state_folder
+
+
+class HostKeyPolicy:
+    def __init__(self, board: str, name: str, setting: str | None) -> None:
+        self._board, self._name, self._setting = board, name, setting
+        self._expected = setting.split() if setting else self._remembered()
+
+    def prefer_known_type(self, transport: paramiko.Transport) -> None:
+        """A server with several keys must show the one that can be checked."""
+        known = ["rsa-sha2-512", "rsa-sha2-256", "ssh-rsa"] if "ssh-rsa" in self._expected else self._expected
+        options = transport.get_security_options()
+        options.key_types = sorted(options.key_types, key=lambda name: name not in known)
+
+    def check(self, key: paramiko.PKey) -> None:
+        if self._setting == "any" or {key.get_base64(), key.fingerprint} & set(self._expected):
+            return
+        file = state_folder() / "known_hosts"
+        if not self._expected:
+            with file.open("a") as hosts:
+                hosts.write(f"{self._name} {key.get_name()} {key.get_base64()}\n")
+            return
+        accept = f"set ssh.host_key to {key.fingerprint}"
+        if not self._setting:
+            accept = f"run: ssh-keygen -R {shlex.quote(self._name)} -f {shlex.quote(str(file))}"
+        raise LabError(
+            f"the host key of {self._name} has changed: it is now {key.fingerprint}",
+            f"if the board was reflashed, {accept}\n  If it makes a new key at each boot, set ssh.host_key: any",
+            board=self._board,
+        )
+
+    def _remembered(self) -> list[str]:
+        file = state_folder() / "known_hosts"
+        entries = [line.split() for line in file.read_text().splitlines()] if file.exists() else []
+        return [word for entry in entries if entry[:1] == [self._name] for word in entry[1:]]

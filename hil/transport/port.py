@@ -1,0 +1,111 @@
+"""Open a serial port, by path or URL, for this process alone."""
+
+import errno
+import grp
+import os
+import select
+import socket
+import termios
+import time
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import serial
+
+from hil.config.schema import SerialConfig
+from hil.errors import ConfigError, LabError, LinkLost
+
+TICK = 0.005
+PORT_ERRORS = (OSError, termios.error, ValueError, TypeError)  # pyserial's, as a device goes away or closes
+
+
+def exists(config: SerialConfig, timeout: float) -> bool:
+    if "://" not in config.port:
+        return os.path.exists(config.port)
+    try:
+        url = urlsplit(config.port)
+        if url.scheme in ("socket", "rfc2217"):
+            socket.create_connection((url.hostname, url.port or 0), timeout).close()
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+class Port:
+    def __init__(self, board: str, config: SerialConfig) -> None:
+        self._char_delay = config.char_delay
+        self._selectable = not config.port.startswith("rfc2217://")
+        if holder := _other_user(config.port):
+            raise LabError(f"serial port {config.port} is open in {holder}", "close it there", board=board)
+        try:
+            self._port = serial.serial_for_url(config.port, config.baud, do_not_open=True)
+            self._port.timeout = 0 if self._selectable else TICK
+            if self._selectable:  # rfc2217 refuses one
+                self._port.write_timeout = 10
+            self._port.exclusive, self._port.dtr, self._port.rts = True, config.dtr, config.rts
+            self._port.open()
+        except ValueError as error:
+            remedy = "give a device path, or a socket:// or rfc2217:// URL, and a speed that it supports"
+            raise ConfigError(
+                f"cannot use serial port {config.port}: {error}", remedy, board=board
+            ) from error
+        except PORT_ERRORS as error:
+            raise _cannot_open(board, config.port, error) from error
+        if config.port.startswith("socket://"):
+            with socket.socket(fileno=os.dup(self._port.fileno())) as connection:
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def read(self) -> bytes:
+        """What has arrived, after waiting one tick at most."""
+        if not self._selectable:
+            return self._port.read(max(1, self._port.in_waiting))
+        return self._port.read(4096) if select.select([self._port], [], [], TICK)[0] else b""
+
+    def write(self, data: bytes) -> None:
+        if not self._char_delay:
+            self._port.write(data)
+            return
+        for byte in data:
+            self._port.write(bytes([byte]))
+            time.sleep(self._char_delay)
+
+    def close(self) -> None:
+        with suppress(*PORT_ERRORS):
+            self._port.close()
+
+
+def _cannot_open(board: str, port: str, error: Exception) -> LabError:
+    number = getattr(error, "errno", None)
+    if number == errno.EACCES:
+        group = grp.getgrgid(os.stat(port).st_gid).gr_name
+        remedy = f"add yourself to its group (sudo usermod -aG {group} $USER), then log in again"
+        return LabError(f"cannot open serial port {port}: permission denied", remedy, board=board)
+    if number in (errno.EAGAIN, errno.EBUSY):
+        return LabError(f"serial port {port} is open in another program", "close it there", board=board)
+    cause = os.strerror(number) if number else error
+    return LinkLost(
+        f"cannot open serial port {port}: {cause}", "check the adapter and serial.port", board=board
+    )
+
+
+def _other_user(port: str) -> str | None:
+    """A process that has the device open: two readers would each get part of the data."""
+    if "://" in port:
+        return None
+    device = os.path.realpath(port)
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            opened = {_target(f"{process}/fd/{fd}") for fd in os.listdir(process / "fd")}
+            # Whatever provides a pseudo-terminal, such as socat, keeps both its ends open.
+            if device in opened and not any(name.endswith("/ptmx") for name in opened):
+                if os.path.samestat(os.stat(device), os.stat(f"{process}/root{device}")):
+                    return f"{(process / 'comm').read_text().strip()} (process {process.name})"
+    return None
+
+
+def _target(link: str) -> str:
+    try:
+        return os.readlink(link)
+    except OSError:
+        return ""

@@ -1,0 +1,95 @@
+"""Checks and steps that several Cascade tests share."""
+
+from collections.abc import Callable, Iterator
+
+import pytest
+
+from hil.agent.pattern import Pattern
+from hil.agent.view import View, address_of, type_of
+from hil.apis.cascade import Cascade, Channel
+from hil.apis.cascade.library import Library
+from hil.apis.cascade.reader import Reader
+from hil.apis.cascade.tensors import Tensors
+from hil.bench.model import Model
+from hil.errors import ProductFailure
+
+JUNK = Pattern.solid(0x5A)
+QUEUES = {"u32InputBufDepth": 2, "u32OutputBufDepth": 2}
+"""As in the document's example. A library may have no remote buffers for a channel without queues."""
+CYCLE_TIME = 20.0
+"""Seconds after which a loop of the default selection stops early, for models that load slowly."""
+
+
+def expect_right(tensors: Tensors) -> None:
+    """Against the golden file. Without one, only that something was written can be told."""
+    if tensors.model.config.golden and tensors.subnet_id == 0:
+        tensors.expect_golden()
+        return
+    result = tensors.result()
+    tensors.clear_outputs()
+    if result == tensors.result() and tensors.model.config.input and tensors.subnet_id == 0:
+        raise ProductFailure(f"the inference on model '{tensors.model.name}' succeeded, but wrote no output")
+
+
+def expect_working(cascade: Cascade, channel: Channel) -> None:
+    expect_right(cascade.infer(channel))
+
+
+def working_reader(cascade: Cascade, model: Model) -> Reader:
+    """The document does not say whether a read function returns 0 or the size, so the library may want either."""
+    with cascade.may_refuse("a read function that returns 0"):
+        cascade.static_info(model, reader := Reader(cascade, model))
+        return reader
+    return Reader(cascade, model, returns_size=True)
+
+
+def rounds(cascade: Cascade, count: int, *, soak: bool = False) -> Iterator[int]:
+    begun = cascade.bench.clock.now()
+    for number in range(count):
+        if not soak and number >= 2 and cascade.bench.clock.now() - begun > CYCLE_TIME:
+            return
+        yield number
+
+
+def expect_no_leak(cascade: Cascade, work: Callable[[], int], libraries: list[Library] | None = None) -> None:
+    """`work` returns how many rounds it did. Pools and caches fill up once; only a leak grows in both halves."""
+    if libraries is None:
+        libraries = [cascade, *(service.library for service in cascade.services.all[:1] if service.library)]
+
+    def held() -> dict[str, int]:
+        amounts = {}
+        for library in libraries:
+            counts = library.board.holdings(library.process) | {
+                "bytes of device memory": -library.largest_block()
+            }
+            amounts |= {f"{what} on {library.board.name}": count for what, count in counts.items()}
+        return amounts
+
+    def growing() -> list[str]:
+        end = held()
+        steps = {what: (middle[what] - start[what], end[what] - middle[what]) for what in start}
+        return [
+            f"{a} and then {b} more {what}"
+            for what, (a, b) in steps.items()
+            if min(a, b) >= max(done // 4, 1)
+        ]
+
+    start, done = held(), work()
+    middle, done = held(), min(done, work())
+    if growing() and not cascade.bench.clock.wait_until(
+        lambda: not growing(), 2
+    ):  # an EP may release things late
+        pytest.fail(f"two lots of {done} rounds each took {'; '.join(growing())}")
+
+
+def guarded(cascade: Cascade, c_type: str) -> tuple[View, Callable[[], None]]:
+    """A struct full of junk with guard bytes behind it, and a check of the guard."""
+    view = cascade.agent.new(c_type, spare=64)
+    size = type_of(view).size
+    cascade.agent.fill(address_of(view), size + 64, JUNK)
+
+    def check_guard() -> None:
+        if difference := cascade.agent.difference(address_of(view) + size, JUNK.take(64)):
+            raise ProductFailure(f"the bytes behind {c_type} were overwritten {difference}")
+
+    return view, check_guard

@@ -1,0 +1,42 @@
+"""Heartbeat settings, and the silences on either side of their limit."""
+
+from typing import NamedTuple
+
+MISSED_SLACK = 2
+"""Beats either way: silence starts anywhere in a period, and the last miss may or may not count."""
+EARLY_TOLERANCE, LATE_TOLERANCE = 0.1, 0.3
+"""Seconds on top, for scheduling."""
+
+
+class Heartbeat(NamedTuple):
+    threshold: int
+    period_ms: int
+
+    def __str__(self) -> str:
+        return f"{self.threshold}x{self.period_ms}ms"
+
+    @property
+    def config(self) -> dict[str, int]:
+        return {
+            "u32MaxWorkThread": 4,
+            "u32HeartbeatTimeoutCountThreshold": self.threshold,
+            "s32HeartbeatTimeoutMs": self.period_ms,
+        }
+
+    @property
+    def limit(self) -> float:
+        return self.threshold * self.period_ms / 1000
+
+    @property
+    def short(self) -> float:
+        """A silence that every lawful EP forgives."""
+        return self.limit - MISSED_SLACK * self.period_ms / 1000 - EARLY_TOLERANCE
+
+    @property
+    def long(self) -> float:
+        """A silence that no lawful EP forgives."""
+        return self.limit + MISSED_SLACK * self.period_ms / 1000 + LATE_TOLERANCE
+
+
+# Each of the last two differs from the first in one setting, and must forgive a silence that the first must not.
+BRISK, MORE_BEATS, SLOWER_BEATS = Heartbeat(8, 100), Heartbeat(20, 100), Heartbeat(8, 250)
