@@ -34,8 +34,12 @@ class Hung(ProductFailure):
 
 
 class PendingCall:
-    def __init__(self, agent: "Agent", record: Call, result: CType, arguments: list[Any]) -> None:
-        self.record, self.done = record, False
+    def __init__(
+        self, agent: "Agent", record: Call, result: CType, arguments: list[Any], on_thread: bool
+    ) -> None:
+        self.record, self.done, self.on_thread = record, False, on_thread
+        self.check: Callable[[PendingCall], object] | None = None
+        """Set for a queued call, whose result nobody waits for."""
         self._agent, self._result_type = agent, result
         self._arguments = arguments  # their memory must outlive the call
         self._value: Any = None
@@ -59,6 +63,12 @@ class PendingCall:
         self.done, self.record.seconds = True, seconds
         self._agent.context.returned(self.record)
         self.record.result = self._agent.name_result(self.record.function, self._value)
+        if self.check:
+            try:
+                self.check(self)
+            except ProductFailure:
+                self._agent.process.kill()  # whatever was queued behind it has run on a false premise
+                raise
 
 
 class Agent(ABC):
@@ -79,7 +89,7 @@ class Agent(ABC):
     @property
     def busy(self) -> bool:
         """Whether a call is still running."""
-        return bool(self._pending)
+        return any(not call.check for call in self._pending.values())
 
     def has(self, function: str) -> bool:
         """Whether the headers declare a function and a loaded library has it."""
@@ -96,6 +106,16 @@ class Agent(ABC):
     def start(self, function: str, *arguments: object) -> PendingCall:
         """Make the call on a thread of its own."""
         return self._begin(function, arguments, on_thread=True)
+
+    def queue(self, check: Callable[[PendingCall], object], function: str, *arguments: object) -> None:
+        """A call that goes out with the next request, which saves a round trip. `check` then judges it."""
+        with self.together():
+            pending = self.begin(function, *arguments)
+        if pending.done or pending.on_thread:
+            pending.result()
+            check(pending)
+        else:
+            pending.check = check
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -221,7 +241,8 @@ class Agent(ABC):
             raise MissingFromSdk(f"{name} takes {count} arguments in the headers, not {len(arguments)}")
         if not self._is_linked(index := self._indexes[name]):
             raise MissingFromSdk(f"no library on {self.process.board} exports {name}")
-        values, numbers, shown = [], [], []
+        values: list[Any] = []
+        numbers, shown = [], []
         for position, (kind, value) in enumerate(zip(function.parameters, arguments, strict=True)):
             if callable(value) and (signature := callback_type(kind)):
                 self._callbacks[callback_number(index, position)] = (signature, value)
@@ -242,16 +263,17 @@ class Agent(ABC):
             numbers.append(address_of(values[-1]))
         self._last_call = record = Call(self.process.board, name, tuple(shown))
         self.context.journal.calls.append(record)
+        # The main thread must stay free to serve a callback, and a library may keep one for later.
+        on_thread |= bool(self._callbacks)
         self._pending[ticket := next(self._tickets)] = pending = PendingCall(
-            self, record, function.result, values
+            self, record, function.result, values, on_thread
         )
         outputs = [
             value
             for value in values
             if isinstance(value, View) and value._block and not value._block.assigned
         ]
-        # The main thread must stay free to serve a callback, and a library may keep one for later.
-        self._invoke(ticket, index, numbers, on_thread or bool(self._callbacks), outputs)
+        self._invoke(ticket, index, numbers, on_thread, outputs)
         return pending
 
     def _answer_callback(self, number: int, numbers: Sequence[int]) -> int:
@@ -264,16 +286,13 @@ class Agent(ABC):
         return to_number(signature.result, result) if signature.result.size else 0
 
     def _crash(self, status: int) -> Crashed:
-        running = [pending.record for pending in self._pending.values()]
-        for record in running:
-            record.result = record.result or "crashed"
-        when = (
-            f"in {running[-1]}"
-            if running
-            else f"after {self._last_call}"
-            if self._last_call
-            else "as it started"
-        )
+        calls = list(self._pending.values())
+        running = [call for call in calls if not call.on_thread][:1] or calls[
+            -1:
+        ]  # the main thread goes in order
+        when = f"after {self._last_call}" if self._last_call else "as it started"
+        for call in running:
+            call.record.result, when = "crashed", f"in {call.record}"
         printed = f"\n  It printed:\n{last_lines(log, 5)}" if (log := self.process.log).strip() else ""
         return Crashed(f"the process on {self.process.board} {describe_exit(status)} {when}{printed}")
 

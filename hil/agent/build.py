@@ -35,7 +35,7 @@ class AgentBuild:
         if prebuilt := self._toolchain.prebuilt("abi"):
             self._check_prebuilt(prebuilt.with_name("interface"))
             return prebuilt
-        inputs = [self._expanded_headers, repr(self._interface), Path(__file__)]
+        inputs: list[str | Path] = [self._expanded_headers, repr(self._interface), Path(__file__)]
         return self._toolchain.cached("abi", inputs, self._build_probe)
 
     @cached_property
@@ -66,7 +66,13 @@ class AgentBuild:
             )
 
         archives = [Path(flag) for flag in link if flag.endswith(".a")]
-        inputs = [self._expanded_headers, source, repr(link), *archives, *sorted(C_SOURCES.glob("*.[ch]"))]
+        inputs: list[str | Path] = [
+            self._expanded_headers,
+            source,
+            repr(link),
+            *archives,
+            *sorted(C_SOURCES.glob("*.[ch]")),
+        ]
         return self._toolchain.cached("agent", inputs, build)
 
     @cached_property
@@ -109,7 +115,7 @@ class AgentBuild:
         """With their macros, and wherever they were found: the key of both caches."""
         with tempfile.TemporaryDirectory() as scratch:
             (source := Path(scratch) / "headers.c").write_text(self._includes)
-            flags = [*OWN_FLAGS, *self._toolchain.include_flags, "-E", "-dD", source]
+            flags = [*OWN_FLAGS, *self._toolchain.include_flags, "-E", "-dD", str(source)]
             return self._toolchain.run(flags, "the SDK's headers", _HEADER_REMEDY).replace(scratch, "")
 
     def _build_probe(self, out: Path) -> None:

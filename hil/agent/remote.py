@@ -104,7 +104,7 @@ class RemoteAgent(Agent):
     ) -> None:
         self._prefetched.clear()
         self._request(CALL_ON_THREAD if on_thread else CALL, (ticket, index, *numbers))
-        if not on_thread and len(self._pending) == 1:
+        if not self._holding and not any(call.on_thread for call in self._pending.values()):
             for view in outputs:
                 if 0 < (size := type_of(view).size) <= _SMALL_OUTPUT:
                     self._request(READ, (address_of(view), size))

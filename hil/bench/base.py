@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Self
+from typing import Any, Self
 
 from hil.agent.abi import Abi
 from hil.agent.base import Agent
@@ -31,7 +31,7 @@ class Bench(ABC):
         self.calls = CallContext(config.call_timeout)
         self.seed = 0
         """For whatever a test draws at random."""
-        self.state: dict[str, object] = {}
+        self.state: dict[str, Any] = {}
         """What an API keeps between tests, until the bench has to be recovered."""
         self.kept: list[Process] = []
         """Processes that outlive a test that passes, such as a service."""

@@ -118,8 +118,8 @@ def _presence(lab: Lab) -> dict[str, list[bool]]:
     for _, thread in threads:
         thread.start()
     deadline = time.monotonic() + PRESENCE_TIMEOUT + 1  # a name lookup has no timeout of its own
-    for board, thread in threads:
-        if board not in found:
+    for key, thread in threads:
+        if key not in found:
             thread.join(max(deadline - time.monotonic(), 0))
     if errors:
         raise errors[0]

@@ -144,7 +144,7 @@ def failed_command(board: str, command: str, done: Completed, remedy: str = "") 
 
 
 def _command_line(command: Command) -> str:
-    line = command if isinstance(command, str) else shlex.join(map(os.fspath, command))
+    line = command if isinstance(command, str) else shlex.join(os.fspath(word) for word in command)
     if "\0" in line or len(line.encode(errors="surrogateescape")) > 120_000:  # Linux's limit is 128 KiB
         raise ConfigError("a command cannot hold a NUL character or exceed 120,000 bytes", "put it in a file")
     return line

@@ -71,6 +71,7 @@ class Hub:
         self._jobs: dict[int, Job] = {}
         self._numbers = itertools.count(1)
         self._decoder = Decoder()
+        self._usual_command = ""
         self._pings = self._pongs = self._longest_stall = 0
         self._reading, self._sending = threading.Lock(), threading.Lock()
         if not self.wait(lambda: self.boot_id is not None, silence):
@@ -86,6 +87,8 @@ class Hub:
     ) -> Job:
         job = Job(self, next(self._numbers), stdout, stderr, on_exit)
         self._jobs[job.number] = job
+        if kind == WITH_CHANNEL:  # an empty command means the same as last time
+            command, self._usual_command = "" if command == self._usual_command else command, command
         self.send(encode(START, (job.number, kind), command.encode(errors="surrogateescape")))
         return job
 

@@ -23,7 +23,7 @@ def describe_exit(status: int) -> str:
 
 
 class Process(ABC):
-    """Signals reach its whole process group. It is killed when its test ends or its board closes."""
+    """Signals also reach its children. It is killed when its test ends or its board closes."""
 
     pid: int
 

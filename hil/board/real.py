@@ -17,7 +17,6 @@ from hil.board.diagnose import why_it_does_not_start
 from hil.board.host import run_on_host
 from hil.board.hub import Hub
 from hil.board.hub_session import HubProcess, HubSession
-from hil.board.leftovers import new_tag, sweep_script
 from hil.board.process import Process
 from hil.board.session import Session
 from hil.board.shell_files import ShellFiles
@@ -29,6 +28,7 @@ from hil.text import last_lines, mask
 from hil.transport.base import GRACE, Completed, Overdue, Shell
 from hil.transport.console import Console
 from hil.transport.kernel_log import KernelLog
+from hil.transport.marks import end_earlier_runs, new_tag
 
 SETUP_TIMEOUT = 600
 _IDLE = 0.25
@@ -207,7 +207,7 @@ class RealBoard(Board):
                 if hub
                 else ShellSession(self.name, shell, tag, self.workdir, self.log)
             )
-            session.run(sweep_script(tag, own=False), 60, lasting=True)
+            session.run(end_earlier_runs(tag), 60, lasting=True)
         except BaseException:
             with suppress(LabError):
                 shell.close()

@@ -11,11 +11,11 @@ from pathlib import Path
 from shlex import quote
 
 from hil.board.base import Source
-from hil.board.leftovers import UNOWNED
 from hil.board.transfer import Progress, cannot_fetch, cannot_store, chunks, mode_of, size_of, time_to_read
 from hil.errors import LabError
 from hil.storage import replacing
 from hil.transport.base import Completed
+from hil.transport.marks import UNOWNED
 
 _CHUNK = 32704
 _NEXT_BYTE = bytes((byte + 1) % 256 for byte in range(256))
@@ -65,7 +65,7 @@ class ShellFiles:
         script = (
             f"p={quote(path)};t={quote(folder)}/.hil-part-{os.urandom(4).hex()}\n"
             f'if [ -d "$p" ];then echo it is a folder>&2;elif [ -e "$p" -a ! -f "$p" ];then echo it is a device>&2\n'
-            f'elif mkdir -p {quote(folder or "/")}&&{"gunzip" if packed else "cat"}>"$t";then set -- $({self._tool}<"$t")\n'
+            f'elif mkdir -p {quote(folder or "/")}&&{"gunzip" if packed else "cat"}>"$t";then set -- $( {self._tool}<"$t")\n'
             f'[ "$1" = {digest} ]&&chmod {mode:o} "$t"&&mv -f "$t" "$p"&&exit;fi\n'
             f'rm -f "$t";df -Pk {quote(folder or "/")};exit 1'
         )

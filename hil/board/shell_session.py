@@ -8,7 +8,6 @@ from pathlib import Path
 from shlex import quote
 
 from hil.board.base import Source, failed_command
-from hil.board.leftovers import UNOWNED, sweep_script
 from hil.board.process import Process, Signal
 from hil.board.shell_files import ShellFiles
 from hil.board.transfer import cannot_fetch
@@ -16,6 +15,7 @@ from hil.clock import Clock
 from hil.errors import LabError, LinkLost
 from hil.log import Log
 from hil.transport.base import Completed, Overdue, Shell, Sink
+from hil.transport.marks import JOB_AND_SESSION, UNOWNED, signal_marked
 
 _READ_BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 
@@ -23,27 +23,31 @@ _READ_BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 class ShellProcess(Process):
     """Its output and status go to files, which the host polls."""
 
-    def __init__(self, session: "ShellSession", command: str, name: str, files: str, log: Log) -> None:
+    def __init__(
+        self, session: "ShellSession", command: str, name: str, folder: str, mark: str, log: Log
+    ) -> None:
         super().__init__(session.board, name, log, Clock())
-        self._session, self._files, self._read = session, quote(files), 0
+        self._session, self._mark, self._files, self._read = session, mark, quote(f"{folder}/{mark}"), 0
+        # The watcher bears no mark, so no signal meant for the command reaches it.
         done = session.run(
-            f'f={self._files};mkdir -p "${{f%/*}}"&&:>"$f.log"||exit\n'
-            f'(trap : HUP TERM USR1 USR2;(exec sh -c {quote(command)} >"$f.log" 2>&1);echo $?>"$f.rc") >/dev/null 2>&1&\n'
-            "echo ${HIL_JOB##*.} $!",
+            f'f={self._files};mkdir -p {quote(folder)}&&:>"$f.log"||exit;{JOB_AND_SESSION}\n'
+            f'echo $( (HIL_JOB={mark}.${{job#*.}} sh -c {quote(command)} >"$f.log" 2>&1&\n'
+            'echo $!;exec >/dev/null;wait $!;echo $?>"$f.rc") 2>/dev/null&echo "watcher=$!")',
             60,
+            lasting=True,
         )
         if done.returncode:
             raise failed_command(self.board, command, done, "set the board's workdir to a writable folder")
-        self.pid, self._watcher = map(int, done.stdout.split())
+        pid, watcher = sorted(done.stdout.split())
+        self.pid, self._watcher = int(pid), watcher.removeprefix("watcher=")
 
     def signal(self, name: Signal) -> None:
-        if self._status is None:
-            self._session.run(f"kill -{name} -{self.pid}", 60)
+        self._session.run(signal_marked(self._mark, name), 60, lasting=True)
 
     def _refresh(self) -> None:
         # The status is read first, so that the output is whole once there is one.
         done = self._session.run(
-            f'f={self._files};kill -0 {self._watcher} 2>/dev/null||{{ cat "$f.rc" 2>/dev/null||echo 137;}} >&2\n'
+            f'f={self._files};{{ grep . "$f.rc"||kill -0 {self._watcher}||grep . "$f.rc"||echo 137;}} >&2 2>/dev/null\n'
             f'tail -c +{self._read + 1} "$f.log" 2>/dev/null',
             60,
         )
@@ -78,7 +82,7 @@ class ShellSession:
 
     def start(self, command: str, name: str) -> Process:
         return ShellProcess(
-            self, command, name, f"{self._folder}/{self._tag}.{next(self._numbers)}", self._log
+            self, command, name, self._folder, f"{self._tag}.p{next(self._numbers)}", self._log
         )
 
     def upload(self, files: Sequence[tuple[Source, str]]) -> int:
@@ -108,9 +112,7 @@ class ShellSession:
     def close(self) -> None:
         with suppress(LabError, Overdue):
             if not self.lost:
-                self.run(
-                    f"rm -rf {quote(self._folder)}\n{sweep_script(self._tag, own=True)}", 10, lasting=True
-                )
+                self.run(f"rm -rf {quote(self._folder)}\n{signal_marked(self._tag)}", 10, lasting=True)
         with suppress(LabError):
             self._shell.close()
         self.lost = True

@@ -44,12 +44,21 @@ static void obey(const Message *message)
 {
     const uint64_t *number = message->number;
     Queue unpacked = {0};
+    static char *usual;
     char *text;
 
     switch (message->op) {
     case START:
         text = blob_text(message);
-        start_job(number[0], (unsigned)number[1], text, tag, &out);
+        if (number[1] == WITH_CHANNEL && !*text && usual) { /* as last time: it is long, for a console */
+            start_job(number[0], WITH_CHANNEL, usual, tag, &out);
+        } else {
+            start_job(number[0], (unsigned)number[1], text, tag, &out);
+            if (number[1] == WITH_CHANNEL) {
+                free(usual);
+                usual = strdup(text);
+            }
+        }
         free(text);
         break;
     case INPUT:

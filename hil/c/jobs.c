@@ -69,8 +69,8 @@ static void become(const Job *self, const int *fd, const char *command, const ch
     }
     if (fd[CHANNEL] >= 0)
         dup2(fd[CHANNEL], 3);
-    /* A later run finds leftovers by this mark: see hil/board/leftovers.py. */
-    snprintf(mark, sizeof mark, "%s.%ld", tag, (long)getpid());
+    /* A later run finds leftovers by this mark: see hil/transport/marks.py. */
+    snprintf(mark, sizeof mark, "%s.%ld.%ld", tag, (long)getpid(), (long)getpid());
     if (self->kind == LASTING_COMMAND)
         unsetenv("HIL_JOB");
     else

@@ -24,7 +24,7 @@ class Entry(Section):
 
 
 class Listed(Section):
-    tests: list[Entry] = []
+    tests: tuple[Entry, ...] = ()
 
     def reason(self, attempt: Attempt, today: date | None = None) -> str:
         """Why this failure is accepted, or nothing."""

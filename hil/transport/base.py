@@ -63,7 +63,7 @@ class Shell(Protocol):
     def execute(
         self, command: str, timeout: float, tag: str, stdin: Iterable[bytes] = (), stdout: Sink | None = None
     ) -> Completed:
-        """Run a command once, in a process group of its own, with `HIL_JOB=tag.group` set."""
+        """Run a command once, marked with this tag (see marks.py)."""
 
     def open_hub(self, path: str, prefix: str, tag: str) -> Pipe | None:
         """Start the hub, or return None if it is missing or does not run."""

@@ -12,7 +12,7 @@ PACKED = 11  # as in hil/c/jobs.h
 
 
 class ConsolePipe:
-    chunk = 32768
+    chunk = 65536
     window = 2
 
     def __init__(self, console: Console, key: int) -> None:

@@ -21,6 +21,7 @@ from hil.transport.base import GRACE, MAX_OUTPUT, Completed, Overdue, Pipe, Sink
 from hil.transport.console import Console
 from hil.transport.console_login import Login
 from hil.transport.console_pipe import ConsolePipe
+from hil.transport.marks import JOB_AND_SESSION
 
 _LOOP = '(while IFS=: read -rt9 a b;do [ "$a" = "$b" ]&&eval "$(printf "$a")";done)'
 _LOOP_IDLE_LIMIT = 7.0
@@ -41,8 +42,8 @@ k=index("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/",subst
 if(k){v=v%256*64+k-1;b+=6;if(b>7){b-=8;d=b==4?16:b?4:1;o=o sprintf("\\\\%o",int(v/d)%256)}}}
 print o}{p=$1}'|while read -r l;do printf "$l";done""",
 }
-_JOB = """d=$PWD/$1;echo $$ >"$d/pid";. ./env;cd
-if [ -e "$d/in" ];then . "$d/decode" <"$d/in";fi|(HIL_JOB=$2.$$ exec sh -c "$(cat "$d"/s*)" >"$d/1" 2>"$d/2")
+_JOB = f"""d=$PWD/$1;t=$2;echo $$ >"$d/pid";. ./env;cd;{JOB_AND_SESSION}
+if [ -e "$d/in" ];then . "$d/decode" <"$d/in";fi|(HIL_JOB=$t.$job exec sh -c "$(cat "$d"/s*)" >"$d/1" 2>"$d/2")
 echo $?,$(wc -c <"$d/1"),$(wc -c <"$d/2") >"$d/rc"
 """
 
@@ -221,7 +222,8 @@ class ConsoleShell:
         try:
             while not (state := self._ask(f"exec 2>&-;{gone};cat {job}/rc")):
                 if time.monotonic() > deadline:
-                    raise Overdue(b"")
+                    size = int(self._ask(f"cat {job}/1|wc -c|tr -d ' '"))
+                    raise Overdue(b"".join(self._download(f"{job}/1", min(size, _DOWNLOAD_BYTES))))
                 time.sleep(pause)
                 pause = min(2 * pause, 0.25)
         except LinkLost:

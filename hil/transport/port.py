@@ -98,9 +98,10 @@ def _other_user(port: str) -> str | None:
         with suppress(OSError):
             opened = {_target(f"{process}/fd/{fd}") for fd in os.listdir(process / "fd")}
             # Whatever provides a pseudo-terminal, such as socat, keeps both its ends open.
-            if device in opened and not any(name.endswith("/ptmx") for name in opened):
-                if os.path.samestat(os.stat(device), os.stat(f"{process}/root{device}")):
-                    return f"{(process / 'comm').read_text().strip()} (process {process.name})"
+            provides = any(name.endswith("/ptmx") for name in opened)
+            # In another mount namespace, the same name can be another device.
+            if device in opened and not provides and os.path.samefile(device, f"{process}/root{device}"):
+                return f"{(process / 'comm').read_text().strip()} (process {process.name})"
     return None
 
 

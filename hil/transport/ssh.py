@@ -14,6 +14,7 @@ import paramiko
 from hil.config.schema import BoardConfig, SshConfig
 from hil.errors import LinkLost
 from hil.transport.base import GRACE, MAX_OUTPUT, Completed, Overdue, Pipe, Sink, exports, too_much_output
+from hil.transport.marks import JOB_AND_SESSION, signal_marked
 from hil.transport.ssh_login import SSH_ERRORS, log_in
 from hil.transport.ssh_route import route
 
@@ -40,8 +41,8 @@ class SshShell:
         # Marks cut off what start-up files print, and end the wait while a background child holds the pipes.
         mark = os.urandom(12).hex()
         script = (
-            f"printf {mark}$$:; printf {mark}0: >&2; exec 3>&2 2>/dev/null\n"
-            f"(HIL_JOB={tag}.$$ exec sh -c {shlex.quote(command)} 2>&3 3>&-)\n"
+            f"printf {mark}$$:; printf {mark}0: >&2; exec 3>&2 2>/dev/null; {JOB_AND_SESSION}\n"
+            f"(HIL_JOB={tag}.$job exec sh -c {shlex.quote(command)} 2>&3 3>&-)\n"
             f"printf {mark}$?:; printf {mark}0: >&3"
         )
         out, err = bytearray(), bytearray()
@@ -61,7 +62,7 @@ class SshShell:
             except BaseException as error:
                 if streams[0].first is None:
                     raise self._lost("it does not answer") if isinstance(error, Overdue) else error from None
-                self._ask(f"kill -9 -{streams[0].first}", GRACE)
+                self._ask(signal_marked(f"{tag}.{streams[0].first}"), GRACE)
                 channel.status_event.wait(GRACE)
                 raise Overdue(bytes(out + err)) if isinstance(error, Overdue) else error from None
             # dropbear may drop the next command if a channel is closed before its exit status.
@@ -70,7 +71,10 @@ class SshShell:
         return Completed(128 + 9 if status is None else status, bytes(out), bytes(err))
 
     def open_hub(self, path: str, prefix: str, tag: str) -> Pipe | None:
-        channel = self._open(f"HIL_JOB={tag}.$$ exec {prefix} {shlex.quote(path)} {tag} 2>&1", self._silence)
+        channel = self._open(
+            f"{JOB_AND_SESSION}; HIL_JOB={tag}.$job exec {prefix} {shlex.quote(path)} {tag} 2>&1",
+            self._silence,
+        )
         pipe = _ChannelPipe(self, channel)
         chatter = b""
         try:
@@ -105,7 +109,7 @@ class SshShell:
                 elif channel.recv_stderr_ready():
                     streams[1].feed(channel.recv_stderr(_READ_SIZE))
                 elif ended:
-                    self._ask(":", GRACE)  # either the link went, or the command killed its own group
+                    self._ask(":", GRACE)  # either the link went, or the command killed the shell around it
                     return
                 elif not selector.select(min(left, self._silence / 2)) and left > self._silence / 2:
                     self._ask(":", min(self._silence, left - self._silence / 2 + GRACE))

@@ -144,7 +144,7 @@ def _ways_in(
 def _named_key(board: str, hop: Hop) -> paramiko.PKey:
     for passphrase in (None, hop.password.encode()):
         with suppress(*_KEY_ERRORS):
-            return paramiko.PKey.from_path(str(hop.key), passphrase)
+            return paramiko.PKey.from_path(str(hop.key), passphrase)  # type: ignore[arg-type]  # it needs bytes
     raise ConfigError(
         f"cannot read a private key from {hop.key}",
         "name the private file, not the .pub; for an encrypted key, give its passphrase as ssh.password",

@@ -1,6 +1,7 @@
 """Checks and steps that several Cascade tests share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import Any
 
 import pytest
 
@@ -14,7 +15,7 @@ from hil.bench.model import Model
 from hil.errors import ProductFailure
 
 JUNK = Pattern.solid(0x5A)
-QUEUES = {"u32InputBufDepth": 2, "u32OutputBufDepth": 2}
+QUEUES: dict[str, Any] = {"u32InputBufDepth": 2, "u32OutputBufDepth": 2}
 """As in the document's example. A library may have no remote buffers for a channel without queues."""
 CYCLE_TIME = 20.0
 """Seconds after which a loop of the default selection stops early, for models that load slowly."""
@@ -43,12 +44,14 @@ def working_reader(cascade: Cascade, model: Model) -> Reader:
     return Reader(cascade, model, returns_size=True)
 
 
-def rounds(cascade: Cascade, count: int, *, soak: bool = False) -> Iterator[int]:
+def repeat(cascade: Cascade, count: int, action: Callable[[], object], *, soak: bool = False) -> int:
+    """Returns how many rounds were done."""
     begun = cascade.bench.clock.now()
-    for number in range(count):
-        if not soak and number >= 2 and cascade.bench.clock.now() - begun > CYCLE_TIME:
-            return
-        yield number
+    for done in range(count):
+        if not soak and done >= 2 and cascade.bench.clock.now() - begun > CYCLE_TIME:
+            return done
+        action()
+    return count
 
 
 def expect_no_leak(cascade: Cascade, work: Callable[[], int], libraries: list[Library] | None = None) -> None:
@@ -56,12 +59,14 @@ def expect_no_leak(cascade: Cascade, work: Callable[[], int], libraries: list[Li
     if libraries is None:
         libraries = [cascade, *(service.library for service in cascade.services.all[:1] if service.library)]
 
+    free = dict.fromkeys(libraries, 2**31)
+
     def held() -> dict[str, int]:
-        amounts = {}
+        amounts: dict[str, int] = {}
         for library in libraries:
-            counts = library.board.holdings(library.process) | {
-                "bytes of device memory": -library.largest_block()
-            }
+            largest = library.largest_block(free[library])
+            free[library] = largest if free[library] == 2**31 else free[library]
+            counts = library.board.holdings(library.process) | {"bytes of device memory": -largest}
             amounts |= {f"{what} on {library.board.name}": count for what, count in counts.items()}
         return amounts
 
@@ -76,9 +81,7 @@ def expect_no_leak(cascade: Cascade, work: Callable[[], int], libraries: list[Li
 
     start, done = held(), work()
     middle, done = held(), min(done, work())
-    if growing() and not cascade.bench.clock.wait_until(
-        lambda: not growing(), 2
-    ):  # an EP may release things late
+    if not cascade.bench.clock.wait_until(lambda: not growing(), 2):  # an EP may release things late
         pytest.fail(f"two lots of {done} rounds each took {'; '.join(growing())}")
 
 

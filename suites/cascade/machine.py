@@ -101,7 +101,7 @@ def explore(cascade: Cascade, model: Model, scripts: int, steps: int) -> None:
         verbosity=Verbosity.quiet,
     )
     try:
-        run_state_machine_as_test(seed(cascade.bench.seed)(Calls), settings=chosen)  # type: ignore[no-untyped-call]
+        run_state_machine_as_test(seed(cascade.bench.seed)(Calls), settings=chosen)
     except _Stop as stop:
         if stop.__cause__:
             raise stop.__cause__ from None

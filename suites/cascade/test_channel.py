@@ -6,7 +6,7 @@ from hil.apis.cascade import Cascade, Channel, Err
 from hil.apis.cascade.codes import BAD_ARGUMENT, INVOKE_FAILED, NO_MODEL, UNREADABLE
 from hil.apis.cascade.reader import Reader
 from hil.bench.model import Model
-from hil.suites.cascade.checks import QUEUES, expect_working, rounds, working_reader
+from hil.suites.cascade.checks import QUEUES, expect_working, repeat, working_reader
 
 MANY_CHANNELS = 70
 
@@ -112,8 +112,7 @@ def test_running_out_of_channels_does_no_harm(cascade: Cascade, channel: Channel
     tensors, channels = cascade.tensors(channel), [channel]
 
     with cascade.may_refuse(f"up to {MANY_CHANNELS} channels"):
-        for _ in rounds(cascade, MANY_CHANNELS - 1):
-            channels.append(cascade.create_channel(channel.model))
+        repeat(cascade, MANY_CHANNELS - 1, lambda: channels.append(cascade.create_channel(channel.model)))
 
     assert len({each.id for each in channels}) == len(channels), "two live channels have the same id"
     cascade.invoke(channels[-1], tensors)

@@ -4,7 +4,7 @@ import pytest
 
 from hil.apis.cascade import Cascade, Channel, names
 from hil.bench.model import Model
-from hil.suites.cascade.checks import expect_no_leak, expect_right, expect_working, rounds
+from hil.suites.cascade.checks import expect_no_leak, expect_right, expect_working, repeat
 from hil.suites.cascade.dma import Move, Transfer
 
 
@@ -23,15 +23,10 @@ def test_channels_use_nothing_up(cascade: Cascade, channel: Channel, count: int,
     model = channel.model
     cascade.destroy_channel(channel.id)
 
-    def cycle() -> int:
-        return len(
-            [
-                cascade.destroy_channel(cascade.create_channel(model).id)
-                for _ in rounds(cascade, count, soak=soak)
-            ]
-        )
+    def once() -> None:
+        cascade.destroy_channel(cascade.create_channel(model).id)
 
-    expect_no_leak(cascade, cycle)
+    expect_no_leak(cascade, lambda: repeat(cascade, count, once, soak=soak))
     expect_working(cascade, cascade.create_channel(model))
 
 
@@ -46,7 +41,7 @@ def test_devices_use_nothing_up(cascade: Cascade, model: Model, count: int, soak
         cascade.destroy_device()
 
     once()
-    expect_no_leak(cascade, lambda: len([once() for _ in rounds(cascade, count, soak=soak)]))
+    expect_no_leak(cascade, lambda: repeat(cascade, count, once, soak=soak))
     expect_working(cascade, cascade.open(model))
 
 
@@ -63,13 +58,11 @@ def test_inferences_stay_right(cascade: Cascade, channel: Channel, count: int, s
         cascade.rc_mode,
     )
 
+    def once() -> None:
+        cascade.call("SubNetInvoke", *arguments, timeout=channel.model.config.timeout)
+
     def infer() -> int:
-        done = len(
-            [
-                cascade.call("SubNetInvoke", *arguments, timeout=channel.model.config.timeout)
-                for _ in rounds(cascade, count, soak=soak)
-            ]
-        )
+        done = repeat(cascade, count, once, soak=soak)
         tensors.clear_outputs()
         cascade.invoke(channel, tensors)
         expect_right(tensors)
@@ -84,7 +77,7 @@ def test_transfers_stay_right(cascade: Cascade, transfer: Transfer, count: int, 
     linklist = transfer.linklist(moves := [Move(0, 0, transfer.size)])
 
     def send() -> int:
-        done = len([transfer.send(linklist) for _ in rounds(cascade, count, soak=soak)])
+        done = repeat(cascade, count, lambda: transfer.send(linklist), soak=soak)
         transfer.renew()
         transfer.run(moves)
         return done

@@ -15,7 +15,7 @@ from hil.apis.cascade.codes import (
     NO_DEVICE,
 )
 from hil.bench.model import Model
-from hil.suites.cascade.checks import expect_working, rounds
+from hil.suites.cascade.checks import expect_working, repeat
 from hil.suites.cascade.dma import Move, Transfer
 
 CHANNEL_CALLS = ("SubNetInvoke", *names.LATER_FUNCTIONS[:3], "DestroyCHN")
@@ -168,11 +168,12 @@ def test_refusals_leave_no_trace(cascade: Cascade, channel: Channel) -> None:
     model = channel.model
     cut = cascade.bench.model_prefix(model, min(cascade.bench.model_size(model) // 2, 4096))
 
-    for number in rounds(cascade, 80):
-        with cascade.may_refuse("a bad model"):
-            cascade.destroy_channel(
-                cascade.create_channel(model, path=cut if number % 2 else f"{model.path}.missing").id
-            )
+    def load_bad_models() -> None:
+        for path in (cut, f"{model.path}.missing"):
+            with cascade.may_refuse("a cut model" if path == cut else "a missing model"):
+                cascade.destroy_channel(cascade.create_channel(model, path=path).id)
+
+    repeat(cascade, 35, load_bad_models)
     with cascade.refuses(BAD_ARGUMENT | INVOKE_FAILED):
         cascade.call("SubNetInvoke", channel.id, None, cascade.new(names.RUNTIME_INFO), 0, cascade.rc_mode)
 

@@ -119,6 +119,7 @@ def test_disconnected_rc_can_start_again(cascade: Cascade, model: Model) -> None
         application.destroy_channel(*application.channels)
     with application.may_refuse("destroying a disconnected device"):
         application.destroy_device()
+    cascade.services.await_ready(10)  # every EP, or a spare one could hide one that stays busy
     application.create_device(model)
 
     expect_working(application, application.create_channel(model))

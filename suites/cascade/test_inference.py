@@ -48,7 +48,8 @@ def test_model_gives_its_golden_output(cascade: Cascade, any_model: Model) -> No
 @pytest.mark.requirement("CAS-RUN-003", "CAS-RUN-006")
 def test_each_subnet_writes_its_own_outputs_and_nothing_else(cascade: Cascade, any_model: Model) -> None:
     channel = cascade.open(any_model)
-    subnets, results = cascade.subnets(channel), {}
+    subnets = cascade.subnets(channel)
+    results: dict[object, int] = {}
     cascade.destroy_channel(channel.id)
 
     for subnet_id, subnet in enumerate(subnets):

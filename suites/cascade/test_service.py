@@ -16,7 +16,7 @@ EXAMPLE = {
     "u32HeartbeatTimeoutCountThreshold": 30,
     "s32HeartbeatTimeoutMs": 1000,
 }
-DOUBTFUL = {
+DOUBTFUL: dict[str, dict[str, Any]] = {
     "pcie-id": {"u32PcieId": 0xFFFF},
     "negative-period": {"s32HeartbeatTimeoutMs": -1},
     "reserved-words": {"au32Reserve": [1, 1, 1, 1]},

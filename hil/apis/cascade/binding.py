@@ -373,8 +373,7 @@ def open_cascade(bench: Bench) -> Iterator[Cascade]:
     def probe() -> Callable[[], None]:
         return _Probe(bench, services, "probe").connect
 
-    services = bench.state.setdefault("services", Services(bench, probe))
-    assert isinstance(services, Services)
+    services: Services = bench.state.setdefault("services", Services(bench, probe))
     services.provide()
     cascade = Cascade(bench, services)
     yield cascade

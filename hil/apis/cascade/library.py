@@ -1,5 +1,6 @@
 """One process that is linked to the Cascade library, on the RC or on an EP."""
 
+from bisect import bisect_left
 from functools import cache
 from typing import Any
 
@@ -27,7 +28,7 @@ class Library:
         self.agent = bench.agent(board, name)
         self.abi, self.process = self.agent.abi, self.agent.process
         self.agent.name_result = self._name_result
-        self.helper("MI_SYS_Init", 0)
+        self.helper_later("MI_SYS_Init", 0)
 
     @property
     def rc_mode(self) -> int:
@@ -56,19 +57,31 @@ class Library:
 
     def helper(self, function: str, *arguments: object) -> None:
         """Call an MI_SYS or MI_IPU function, which must succeed."""
-        pending = self.agent.begin(function, *arguments)
-        pending.record.helper = function.startswith("MI_SYS_")
+        self._check_helper(self.agent.begin(function, *arguments))
+
+    def helper_later(self, function: str, *arguments: object) -> None:
+        """The same for a call with no output: it is made, and judged, before whatever is asked next."""
+        self.agent.queue(self._check_helper, function, *arguments)
+
+    def largest_block(self, at_most: int = 2**31) -> int:
+        """The most device memory that can be allocated at once, to the page."""
+        address = self.agent.new_for("MI_SYS_MMA_Alloc", 3)
+
+        def refused(pages: int) -> bool:
+            if not (status := self.agent.call("MI_SYS_MMA_Alloc", 0, None, pages * 4096, address)):
+                self.helper_later("MI_SYS_MMA_Free", 0, address.value)
+            return bool(status)
+
+        return (
+            4096 * bisect_left(range(1, at_most // 4096), True, key=refused)
+            if refused(at_most // 4096)
+            else at_most
+        )
+
+    def _check_helper(self, pending: PendingCall) -> None:
+        pending.record.helper = pending.record.function.startswith("MI_SYS_")
         if pending.result() != self.abi.constant("MI_SUCCESS"):
             raise HelperError(mismatch(pending.record, "MI_SUCCESS"))
-
-    def largest_block(self) -> int:
-        """The most device memory that can be allocated at once, to the page."""
-        pages, address = 0, self.agent.new_for("MI_SYS_MMA_Alloc", 3)
-        for bit in reversed(range(19)):
-            if not self.agent.call("MI_SYS_MMA_Alloc", 0, None, (pages | 1 << bit) * 4096, address):
-                self.helper("MI_SYS_MMA_Free", 0, address.value)
-                pages |= 1 << bit
-        return pages * 4096
 
     def require_version_1_1(self, feature: str) -> None:
         if self.bench.api_version == "1.0":

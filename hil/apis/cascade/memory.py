@@ -16,7 +16,7 @@ class Buffer:
 
     def flush(self) -> None:
         """Needed after the CPU writes, and before it reads what a device wrote."""
-        self._library.helper("MI_SYS_FlushInvCache", self.virtual, self.size)
+        self._library.helper_later("MI_SYS_FlushInvCache", self.virtual, self.size)
 
     def fill(self, pattern: Pattern) -> bytes:
         """Returns what the buffer now holds."""
@@ -43,8 +43,8 @@ class Buffer:
             raise ProductFailure(f"{what} is wrong {difference}")
 
     def free(self) -> None:
-        self._library.helper("MI_SYS_Munmap", self.virtual, self.size)
-        self._library.helper("MI_SYS_MMA_Free", 0, self.physical)
+        self._library.helper_later("MI_SYS_Munmap", self.virtual, self.size)
+        self._library.helper_later("MI_SYS_MMA_Free", 0, self.physical)
 
     def _check(self, offset: int, size: int) -> None:
         if not 0 <= offset <= offset + size <= self.size:

@@ -22,7 +22,8 @@ SETTINGS = {
 
 def simulate(api: Api, settings: Mapping[str, int]) -> SimBench:
     fabric = Fabric(settings)
-    files, models = {}, {}
+    files: dict[str, bytes] = {}
+    models = {}
     for name, network in BUNDLED.items():
         sample = network.sample_input()
         files |= {

@@ -57,7 +57,7 @@ def _remembers(owner: object, method: str, key: Any) -> Change:
     """A stale cache: the first result for a key comes back ever after."""
 
     def cached(real: Any, this: Any, *arguments: Any) -> Any:
-        known = vars(this).setdefault(f"first {method}", {})
+        known = this.__dict__.setdefault(f"first {method}", {})
         if key(*arguments) not in known:
             known[key(*arguments)] = real(this, *arguments)
         return known[key(*arguments)]
@@ -67,7 +67,7 @@ def _remembers(owner: object, method: str, key: Any) -> Change:
 
 def _from_call(number: int) -> Any:
     """A condition that holds from the object's n-th call on."""
-    return lambda this, *_: next(vars(this).setdefault("calls", itertools.count(1))) >= number
+    return lambda this, *_: next(this.__dict__.setdefault("calls", itertools.count(1))) >= number
 
 
 def _ignores_mode(function: str) -> Change:
@@ -468,7 +468,9 @@ INFERENCE = (
         (
             Device,
             "compute",
-            lambda real, this, _, *rest: real(this, this.channels[max(this.channels)], *rest),
+            lambda real, this, c, *rest: real(
+                this, replace(c, weights=this.channels[max(this.channels)].weights), *rest
+            ),
         ),
     ),
     fault(

@@ -83,7 +83,7 @@ VARIATIONS = (
         "other-link-codes",
         *_codes(
             CONNECTION_TIMEOUT=Err.INVALID_CHNID,
-            NO_ENOUGH_EP=Err.CONNECTION_TIMEOUT,
+            NO_ENOUGH_EP=Err.CONNECTION_FAIL,
             DEVICE_NOT_READY=Err.PCIE_INIT_FAIL,
         ),
     ),
