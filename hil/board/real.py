@@ -200,7 +200,7 @@ class RealBoard(Board):
 
     def _log_in(self, timeout: float) -> Session:
         hub = self._hub() if self._hub else None
-        shell, tag = self._open_shell(timeout), new_tag()
+        shell, tag = self._open_shell(timeout), new_tag(self.workdir)
         try:
             session = (
                 self._start_hub(shell, hub, tag)

@@ -1,4 +1,4 @@
-"""Get from whatever state a console is in to a shell, and type one line there without damage."""
+"""Get from whatever state a console is in to a shell, and type a command there without damage."""
 
 import re
 import time
@@ -18,7 +18,6 @@ def _visible(heard: bytes) -> str:
 
 
 def _squeezed(text: str) -> str:
-    """Line editors wrap their echo in ways of their own."""
     return re.sub(r"[\s\x08]", "", text)
 
 
@@ -27,22 +26,31 @@ class Login:
         self._console, self._deadline = console, time.monotonic() + timeout
         self._refusals = 0
 
-    def run_line(self, line: str) -> None:
-        """Press Enter only once the echo shows that the shell has the line whole."""
+    def run(self, command: str) -> None:
+        """Type a command of several short lines: line editors scroll or wrap long ones in ways of their own."""
         unechoed = 0
         while True:
             self._reach_shell()
-            self._console.type(line.encode())
-            wait = 0.3 + 3 * len(line) * self._console.byte_time
-            echo = _visible(
-                self._console.hear(lambda heard: _squeezed(_visible(heard)) == _squeezed(line), wait)
-            )
-            if _squeezed(echo) == _squeezed(line):
-                self._console.type(b"\n")
+            echo = ""
+            for count, line in enumerate(command.splitlines()):
+                if (
+                    count
+                    and not _visible(self._console.hear(lambda heard: _visible(heard).strip(), 0.5)).strip()
+                ):
+                    break  # no prompt for the next line
+                if _squeezed(echo := self._type(line)) != _squeezed(line):
+                    break
+                self._console.type(b"\n")  # only now that the shell is known to have the line whole
+            else:
                 return
             unechoed = 0 if echo else unechoed + 1
             if unechoed == 2:  # a killed program left the terminal raw; a new login resets it
                 self._console.type(b"\x03\nexit\n")
+
+    def _type(self, line: str) -> str:
+        self._console.type(line.encode())
+        wait = 0.3 + 3 * len(line) * self._console.byte_time
+        return _visible(self._console.hear(lambda heard: _squeezed(_visible(heard)) == _squeezed(line), wait))
 
     def _reach_shell(self) -> None:
         prompt, wake_up = None, b"\x03\x03\x03"  # three keys also end a hub that an earlier run left

@@ -1,6 +1,6 @@
 """A board's shell over a noisy console, with nothing but BusyBox on the board.
 
-One typed line starts a loop that reads requests. Each request and each answer holds its text twice, and
+One typed command starts a loop that reads requests. Each request and each answer holds its text twice, and
 counts only if the copies agree, so no checksum tool is needed. Every request can be repeated without
 harm. A request is a comment with no space in it, so one that reaches the interactive shell runs nothing.
 The loop ends after 9 s without a request, which gives the console back even if the host was killed.
@@ -23,7 +23,7 @@ from hil.transport.console_login import Login
 from hil.transport.console_pipe import ConsolePipe
 from hil.transport.marks import JOB_AND_SESSION
 
-_LOOP = '(while IFS=: read -rt9 a b;do [ "$a" = "$b" ]&&eval "$(printf "$a")";done)'
+_LOOP = '(while IFS=: read -rt9 a b\ndo [ "$a" = "$b" ]&&eval "$(printf "$a")";done)'
 _LOOP_IDLE_LIMIT = 7.0
 _ANSWER = 'r(){ echo "<$1:$2:$2:$1>";}'
 _NEEDS_ESCAPE = re.compile(rb"[^A-Za-z0-9+/=._,-]")
@@ -125,7 +125,7 @@ class ConsoleShell:
         deadline = time.monotonic() + timeout
         folder, entered = shlex.quote(self._folder), None
         while entered is None:
-            Login(self._console, deadline - time.monotonic()).run_line(_LOOP)
+            Login(self._console, deadline - time.monotonic()).run(_LOOP)
             greeting = f"{_ANSWER};umask 77;(umask 22;mkdir -p {shlex.quote(self._config.workdir)});mkdir -p {folder};cd {folder}"
             self._console.write(_request(greeting))
             entered = self._exchange(

@@ -1,7 +1,7 @@
 """Find the processes that hil started, and no others, so that they can be signalled by id.
 
 Each starts with `HIL_JOB=owner.run.job.session` in its environment, which its children inherit. `owner`
-stands for this host and user, who hold the board's lock, so a match from another run was left by a run that
+stands for this host, user and workdir, which hold the board's lock, so a match from another run was left by a run that
 died. A process that has left its session, as a daemon does, meant to stay. Process groups would not do:
 without setsid or a terminal, BusyBox cannot make one.
 """
@@ -18,9 +18,9 @@ JOB_AND_SESSION = "read -r job</proc/$$/stat;set -- ${job##*)};job=$$.$4"
 """Shell code that puts the last two parts of a mark in $job."""
 
 
-def new_tag() -> str:
+def new_tag(workdir: str) -> str:
     """The first two parts."""
-    owner = xxhash.xxh32_hexdigest(f"{socket.gethostname()} {getpass.getuser()}".encode())
+    owner = xxhash.xxh32_hexdigest(f"{socket.gethostname()} {getpass.getuser()} {workdir}".encode())
     return f"{owner}.{os.urandom(3).hex()}"
 
 

@@ -130,7 +130,7 @@ def _ways_in(
     if hop.password:
         yield "the password", partial(transport.auth_password, hop.user, hop.password)
     yield "no password", partial(transport.auth_none, hop.user)
-    if hop.key or hop.password:
+    if hop.key:
         return
     with suppress(paramiko.SSHException), closing(paramiko.Agent()) as agent:
         for key in agent.get_keys():
@@ -138,7 +138,8 @@ def _ways_in(
     for path in hop.identities:
         with suppress(*_KEY_ERRORS):
             yield f"key {path}", partial(with_key, paramiko.PKey.from_path(path))
-    yield "an empty password", partial(transport.auth_password, hop.user, "")
+    if not hop.password:
+        yield "an empty password", partial(transport.auth_password, hop.user, "")
 
 
 def _named_key(board: str, hop: Hop) -> paramiko.PKey:

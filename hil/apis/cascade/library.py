@@ -69,7 +69,7 @@ class Library:
 
         def refused(pages: int) -> bool:
             if not (status := self.agent.call("MI_SYS_MMA_Alloc", 0, None, pages * 4096, address)):
-                self.helper_later("MI_SYS_MMA_Free", 0, address.value)
+                self.helper("MI_SYS_MMA_Free", 0, address.value)
             return bool(status)
 
         return (

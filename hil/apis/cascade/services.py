@@ -95,11 +95,12 @@ class Services:
         """Whether they need starting afresh for the next test."""
         self.failure: ProductFailure | None = None
         """Why the usual start failed. It is raised in the tests that need a service, and only there."""
-        self._failures = 0
+        self._failures: list[ProductFailure] = []
 
     def provide(self) -> None:
         """Have every EP served as boards.yaml says."""
-        if self._failures >= _FAILED_STARTS:
+        if len(self._failures) >= _FAILED_STARTS:
+            self.failure = self._failures[-1]
             return
         if not self._bench.eps or not (
             self.disturbed or any(each.process not in each.board.processes for each in self.all)
@@ -114,11 +115,12 @@ class Services:
                     service.run(None)
             self.await_ready()
         except ProductFailure as failure:
-            self.failure, self._failures = failure, self._failures + 1
+            self._failures.append(failure)
+            self.failure = failure
             for service in self.all:
                 service.end()
         else:
-            self.failure, self._failures, self.disturbed = None, 0, False
+            self._failures, self.disturbed = [], False
 
     def take(self) -> list[Service]:
         """For a test that pauses, kills or replaces them."""
@@ -163,6 +165,7 @@ class Services:
 
         timeout = timeout or self._bench.config.ready_timeout
         if self._bench.clock.wait_until(ready, timeout):
+            self.failure = None
             return
         cause = f"the RC could not create a device for {timeout:g} s"
         if len(self.all) < len(self._bench.eps) and refusals[-1].code in NO_LINK:

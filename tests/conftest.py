@@ -1,0 +1,112 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from hil import text
+from tests.support.console import FakeConsole
+from tests.support.ssh_server import SshServer
+
+pytest_plugins = ["pytester"]
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler called cc")
+
+
+@pytest.fixture(autouse=True)
+def private_home(tmp_path, tmp_path_factory, monkeypatch):
+    """No test reads the user's SSH settings or writes to their home."""
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    for name in ("XDG_STATE_HOME", "SSH_AUTH_SOCK"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(text, "_secrets", [])
+    monkeypatch.chdir(tmp_path)
+    return home
+
+
+class Lab:
+    """Makes boards, and the boards.yaml that lists them."""
+
+    def __init__(self, folder):
+        self.folder, self.file, self.parts = folder, folder / "boards.yaml", []
+
+    def server(self, **settings):
+        self.parts.append(server := SshServer(**settings))
+        return server
+
+    def console(self, **settings):
+        (folder := self.folder / f"adapter{len(self.parts)}").mkdir()
+        self.parts.append(console := FakeConsole(folder, **settings))
+        return console
+
+    def board(self, *ways, role="rc", name=None, **entries):
+        board = {
+            "role": role,
+            "workdir": str(self.folder / f"work {name or role}"),
+            "connect_timeout": 15,
+            "boot_timeout": 2,
+        }
+        for way in ways:
+            if isinstance(way, SshServer):
+                board["ssh"] = {"host": "127.0.0.1", "port": way.port, "password": way.password}
+            else:
+                board["serial"] = {"port": str(way.port), "password": way.password, "baud": 3_000_000}
+        for key, value in entries.items():
+            board[key] = board[key] | value if key in ("ssh", "serial") and key in board else value
+        return board
+
+    def write(self, boards, **entries):
+        self.file.write_text(json.dumps({"benches": {"desk": {"boards": boards, **entries}}}, indent=1))
+        return self.file
+
+
+@pytest.fixture
+def lab(tmp_path):
+    yield (made := Lab(tmp_path))
+    for part in made.parts:
+        part.close()
+
+
+def hil_command(*arguments):
+    return [sys.executable, "-m", "hil", *map(str, arguments)]
+
+
+def run_hil(*arguments, timeout=300, **options):
+    done = subprocess.run(hil_command(*arguments), capture_output=True, text=True, timeout=timeout, **options)
+    done.output = done.stdout + done.stderr
+    assert "Traceback" not in done.output, done.output
+    return done
+
+
+def results(folder):
+    return json.loads((Path(folder) / "results.json").read_text())
+
+
+def outcomes(folder):
+    return [test["outcome"] for test in results(folder)["tests"]]
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def path_without(folder, *names):
+    """A PATH with all of this machine's tools but these."""
+    folder.mkdir()
+    for directory in ("/usr/bin", "/bin"):
+        for tool in os.listdir(directory):
+            if tool not in names and not os.path.lexists(folder / tool):
+                (folder / tool).symlink_to(f"{directory}/{tool}")
+    return str(folder)

@@ -1,0 +1,110 @@
+"""A serial console: a login and bash on one pseudo-terminal, joined to another by a line that can be noisy."""
+
+import os
+import random
+import select
+import signal
+import socket
+import subprocess
+import tty
+from contextlib import suppress
+
+from tests.support.ssh_server import spawn
+
+GETTY = r"""trap : INT
+while :; do
+  printf '\nboard login: '; read -r user || continue; [ "$user" ] || continue
+  echo "$user" >>"$NAMES"
+  printf 'Password: '; stty -echo; read -r word; stty echo; echo
+  if [ "$word" = "$WORD" ]; then PS1=$PROMPT bash --norc -i; stty sane; else echo 'Login incorrect'; fi
+done"""
+
+
+class FakeConsole:
+    def __init__(self, folder, password="s3cret-word", prompt="\033[1;32mboard\033[0m# \033[6n", path=None):
+        self.port, self.names = folder / "ttyUSB0", folder / "typed-user-names"
+        self.password, self.corrupt, self.printk = password, 0.0, 0.0
+        self._random, self._near, self._closed = random.Random(1), None, False
+        self._board, terminal = os.openpty()
+        env = os.environ | {
+            "WORD": password,
+            "PROMPT": prompt,
+            "NAMES": str(self.names),
+            "TERM": "dumb",
+            "HISTFILE": "",
+        }
+        self._getty = subprocess.Popen(
+            ["setsid", "--ctty", "bash", "-c", GETTY],
+            env=env | ({"PATH": path} if path else {}),
+            stdin=terminal,
+            stdout=terminal,
+            stderr=terminal,
+        )
+        os.close(terminal)
+        self.plug()
+        self._relay = spawn(self._run)
+
+    def plug(self):
+        near, self._far = os.openpty()
+        tty.setraw(self._far)
+        os.set_blocking(near, False)
+        self.port.symlink_to(os.ttyname(self._far))
+        self._near = near
+
+    def unplug(self):
+        near, self._near = self._near, None
+        self.port.unlink()
+        os.close(self._far)
+        os.close(near)
+
+    def serve_on_socket(self):
+        """Returns a socket:// URL in place of the device."""
+        self.unplug()
+        listener = socket.create_server(("127.0.0.1", 0))
+
+        def accept():
+            with listener:
+                self._near = listener.accept()[0].detach()
+
+        spawn(accept)
+        return f"socket://127.0.0.1:{listener.getsockname()[1]}"
+
+    def kernel_prints(self, *lines):
+        self._to_host("".join(f"[   12.345678] {line}\r\n" for line in lines).encode())
+
+    def close(self):
+        self._closed = True
+        self._relay.join()
+        os.close(self._board)  # the hang-up ends the shell
+        with suppress(ProcessLookupError):
+            os.killpg(self._getty.pid, signal.SIGKILL)
+        self._getty.wait()
+
+    def _to_host(self, data):
+        while data and (near := self._near) is not None and select.select([], [near], [], 0.2)[1]:
+            data = data[os.write(near, data) :]
+
+    def _damaged(self, data):
+        if not self.corrupt:
+            return data
+        kept = bytearray()
+        for byte in data:
+            if (chance := self._random.random()) > self.corrupt / 2:
+                kept.append(byte ^ (1 << self._random.randrange(8) if chance < self.corrupt else 0))
+        return bytes(kept)
+
+    def _run(self):
+        while not self._closed:
+            with suppress(OSError, TypeError):  # the adapter was pulled out just then
+                for ready in select.select(
+                    [self._board, *[self._near] * (self._near is not None)], [], [], 0.02
+                )[0]:
+                    data = self._damaged(os.read(ready, 512))
+                    if ready != self._board:
+                        os.write(self._board, data)
+                        continue
+                    cut = self._random.randrange(len(data) + 1)
+                    self._to_host(data[:cut])
+                    if self._random.random() < self.printk:
+                        self.kernel_prints("pcie: link retrained")
+                    self._to_host(data[cut:])
