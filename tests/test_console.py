@@ -74,7 +74,7 @@ def test_wrong_password_is_refused(lab):
 def test_silent_line_shows_the_last_text(lab, tmp_path):
     near, far = os.openpty()
     file = lab.write({"rc": lab.board(serial={"port": os.ttyname(far)}, connect_timeout=1)})
-    with pytest.raises(hil.LinkLost, match="no shell answers(.|\n)*serial.baud"):
+    with pytest.raises(hil.LinkLost, match=r"no shell answers(.|\n)*serial.baud"):
         hil.connect(file, bench="desk")
     os.close(near), os.close(far)
 

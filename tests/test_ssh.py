@@ -74,7 +74,8 @@ def test_wrong_password_is_lab_trouble_and_not_shown(lab):
 
 def test_changed_host_key_is_refused_once_with_the_remedy(lab, private_home):
     server = lab.server()
-    assert says_hello(file := lab.write({"rc": lab.board(server)}))
+    file = lab.write({"rc": lab.board(server)})
+    assert says_hello(file)
     server.host_key, before = paramiko.ECDSAKey.generate(), server.connections
 
     with pytest.raises(hil.LabError, match=r"host key .* has changed(.|\n)*ssh-keygen -R"):

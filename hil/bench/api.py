@@ -34,6 +34,8 @@ class Api(ABC):
     """Oldest first."""
     codes: Mapping[str, str] = {}
     """Each documented return code, and how a lab can get to see it."""
+    model_names: tuple[str, ...] = ()
+    """The models that the suite asks for by name."""
     sim_settings: Mapping[str, int] = {}
     """The simulator's limits, and their defaults."""
 
@@ -50,6 +52,10 @@ class Api(ABC):
 
     def identity(self, bench: Bench) -> dict[str, str]:
         """What else tells one version of the product from another, besides libraries, programs and models."""
+        return {}
+
+    def least_bench(self, version: str) -> Mapping[str, int]:
+        """Settings for the least simulated bench that can be certified. What passes there is required."""
         return {}
 
     def applies(self, requirement: Requirement, version: str) -> bool:

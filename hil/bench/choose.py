@@ -64,7 +64,7 @@ def choose(request: Request) -> "RealBench | str":
             return reason
         raise LabError(reason, "check their power and cables; `hil doctor` tells more")
     for name in candidates:
-        if (bench := RealBench(lab, name, request.via)).lock.try_acquire():
+        if len(candidates) > 1 and (bench := RealBench(lab, name, request.via)).lock.try_acquire():
             return bench
     return RealBench(lab, candidates[0], request.via)
 
@@ -92,6 +92,7 @@ def tell(message: str) -> None:
 
 def _presence(lab: Lab) -> dict[str, list[bool]]:
     """For each bench, whether each board that has a way in is there. All are tried at once."""
+    from hil.bench.places import coordinator_answers
     from hil.transport import port, ssh_route
 
     found: set[tuple[str, str]] = set()
@@ -100,6 +101,8 @@ def _presence(lab: Lab) -> dict[str, list[bool]]:
     for name, bench in lab.benches.items():
         for board_name, board in bench.boards.items():
             at = ("benches", name, "boards", board_name)
+            if board.labgrid:
+                probes.append(((name, board_name), partial(coordinator_answers, board.labgrid)))
             if board.serial and (*at, "serial", "port") not in lab.unset:
                 probes.append(((name, board_name), partial(port.exists, board.serial)))
             if board.ssh and not {(*at, "ssh", "host"), (*at, "ssh", "port")} & lab.unset.keys():
@@ -124,10 +127,6 @@ def _presence(lab: Lab) -> dict[str, list[bool]]:
     if errors:
         raise errors[0]
     return {
-        name: [
-            (name, board_name) in found
-            for board_name, board in bench.boards.items()
-            if board.ssh or board.serial
-        ]
+        name: [(name, board_name) in found for board_name, board in bench.boards.items() if board.has_login]
         for name, bench in lab.benches.items()
     }

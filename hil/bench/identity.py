@@ -21,8 +21,8 @@ def bench_identity(bench: RealBench, *, with_api: bool) -> dict[str, str]:
         return identity
     identity |= {f"program {name}": file_hash(path) for name, path in bench.config.programs.items()}
     for name, model in bench.config.models.items():
-        files = {"": model.file, " input": model.input, " golden": model.golden}
-        identity |= {f"model {name}{kind}": file_hash(path) for kind, path in files.items() if path}
+        files = {"model": model.file, "input of model": model.input, "golden of model": model.golden}
+        identity |= {f"{kind} {name}": file_hash(path) for kind, path in files.items() if path}
         if model.on_board:
             identity[f"model {name}"] = bench.real_boards[bench.rc.name].checksum(model.on_board)
     if bench.toolchain and bench.api.interface(bench.config):

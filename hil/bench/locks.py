@@ -12,8 +12,9 @@ from pathlib import Path
 
 import xxhash
 
+from hil.bench.places import Place, coordinator_of
+from hil.board.real import RealBoard
 from hil.clock import Clock
-from hil.config.schema import BenchConfig
 from hil.errors import LabError
 from hil.text import clean
 from hil.transport.ssh_route import route
@@ -22,10 +23,12 @@ from hil.transport.ssh_route import route
 LOCK_FOLDER = Path("/tmp")
 
 
-def _ways_in(bench: BenchConfig) -> dict[str, str]:
+def _ways_in(boards: list[RealBoard]) -> dict[str, str]:
     """Boards are told apart by where they are, since two files may name them differently."""
     ways = {}
-    for name, board in bench.boards.items():
+    for name, board in ((each.name, each.config) for each in boards):
+        if board.labgrid:
+            ways[f"{coordinator_of(board.labgrid)} {board.labgrid.place}"] = name
         if board.ssh:
             first, *rest = route(board.ssh)
             host = first.host
@@ -40,8 +43,12 @@ def _ways_in(bench: BenchConfig) -> dict[str, str]:
 
 
 class BenchLock:
-    def __init__(self, bench: BenchConfig) -> None:
-        self._ways, self._timeout = _ways_in(bench), bench.lock_timeout
+    def __init__(self, boards: list[RealBoard], timeout: float) -> None:
+        self._ways, self._timeout = _ways_in(boards), timeout
+        self._places = {
+            board: Place(board.name, board.config.labgrid) for board in boards if board.config.labgrid
+        }
+        self._reserved: list[Place] = []
         self._held: list[int] = []
         self.holder = ""
 
@@ -61,6 +68,20 @@ class BenchLock:
                 self.release()
                 return False
             os.pwrite(file, note.ljust(200).encode(), 0)
+        try:
+            return self._reserve_places()
+        except BaseException:
+            self.release()
+            raise
+
+    def _reserve_places(self) -> bool:
+        for board, place in self._places.items():
+            if holder := place.try_acquire():
+                self.holder = holder
+                self.release()
+                return False
+            self._reserved.append(place)
+            board.config = place.complete(board.config)
         return True
 
     def acquire(self, notify: Callable[[str], object]) -> None:
@@ -71,6 +92,8 @@ class BenchLock:
             raise LabError(self.holder, "wait for that run, end it, or raise the bench's lock_timeout")
 
     def release(self) -> None:
+        while self._reserved:
+            self._reserved.pop().release()
         while self._held:
             os.close(self._held.pop())
 

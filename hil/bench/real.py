@@ -42,16 +42,17 @@ class RealBench(Bench):
             remedy = did_you_mean("", list(api.versions))
             raise lab.document.mistake((*where, "api_version"), f"is '{config.api_version}'", remedy)
         for board_name, board in config.boards.items():
-            if via and (board.ssh or board.serial) and not getattr(board, via):
+            if via and board.has_login and not board.labgrid and not getattr(board, via):
                 raise lab.document.mistake(
                     (*where, "boards", board_name), f"has no {via}", "add it, or leave out --via"
                 )
-        self.lab, self.lock = lab, BenchLock(config)
+        self.lab = lab
         self.toolchain = Toolchain(config.sdk, lab.folder) if config.sdk else None
         hub = cache(self.toolchain.hub) if self.toolchain else None
         boards = {name: RealBoard(name, board, via, hub, lab.folder) for name, board in config.boards.items()}
-        self.real_boards = boards
-        self.reachable = [board for board in boards.values() if board.reachable]
+        self.real_boards, self.lock = boards, BenchLock(list(boards.values()), config.lock_timeout)
+        self.reachable = [board for board in boards.values() if board.config.has_login]
+        """All but the cards that something else serves and that have no login."""
         self.longest_stall = 0.0
         super().__init__(name, config, api, boards, Clock())
 

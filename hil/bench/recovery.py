@@ -42,10 +42,11 @@ def _reconnect(board: RealBoard) -> None:
         _await_console(board, time.monotonic() + board.config.connect_timeout)
     except LinkLost:
         booting = any(not event.crashed for event in board.console_log.events)
-        if booting or not board.config.power:  # nothing else can be done, so allow for a watchdog's reboot
-            _await_login(board, board.config.boot_timeout)
-        else:
-            _await_login(board, board.config.connect_timeout)
+        patience = board.config.connect_timeout if board.connections else min(board.config.connect_timeout, 3)
+        # Where nothing else can be done for a board that was there, allow for a watchdog's reboot.
+        if booting or (board.connections and not board.config.power):
+            patience = board.config.boot_timeout
+        _await_login(board, patience)
 
 
 def _power_cycle(bench: RealBench, switchable: list[RealBoard]) -> None:

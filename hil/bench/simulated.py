@@ -1,7 +1,7 @@
 """A bench of simulated boards."""
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,24 +29,28 @@ class SimBench(Bench):
         abi: Abi,
         load_library: Callable[[SimProcess], object],
         *,
-        eps: int = 0,
+        eps: Sequence[str] = (),
         files: Mapping[str, bytes] = {},
         programs: Mapping[str, Program] = {},
         faults: Mapping[str, Callable[[bool], object]] = {},
         **entries: Any,
     ) -> None:
-        """`entries` are the bench's keys as in boards.yaml, where paths name the given `files`."""
+        """`entries` are the bench's keys as in boards.yaml, where paths name the given `files`.
+
+        `eps` says what serves each EP.
+        """
         self.files, self._abi, self._faults = files, abi, faults
         self._folder = tempfile.TemporaryDirectory(prefix="hil-simulator-")
         for name, content in {**files, **{name: PROGRAM_MARK + name.encode() for name in programs}}.items():
             Path(self._folder.name, name).write_bytes(content)
-        roles = {"rc": "rc"} | {f"ep{number}": "ep" for number in range(eps)}
+        boards = {"rc": {"role": "rc"}} | {
+            f"ep{at}": {"role": "ep", "service": mode} for at, mode in enumerate(eps)
+        }
         entries |= {
             "api": api.name,
-            "destructive": True,
             "programs": {name: name for name in programs},
             "faults": {name: {"start": "", "stop": ""} for name in faults},
-            "boards": {name: {"role": role, "serial": {"port": "sim://"}} for name, role in roles.items()},
+            "boards": {name: {**board, "serial": {"port": "sim://"}} for name, board in boards.items()},
         }
         config = BenchConfig.model_validate(entries, context=self._folder.name)
         self.virtual_clock = clock = VirtualClock()

@@ -40,9 +40,7 @@ class RealBoard(Board):
     ) -> None:
         """`hub` builds the hub, if the bench has an SDK. Commands for the host run in `folder`."""
         super().__init__(name, config)
-        self.via = via or ("ssh" if config.ssh else "serial")
-        self.reachable = bool(config.ssh or config.serial)
-        """False for a card that something else serves, and that has no login."""
+        self._via = via
         self.console: Console | None = None
         self.console_log = KernelLog()
         self.boot_id: str | None = None
@@ -54,6 +52,10 @@ class RealBoard(Board):
         self._hub, self._folder = hub, folder
         self._session: Session | None = None
         self._connecting = threading.RLock()
+
+    @property
+    def via(self) -> str:
+        return self._via or ("ssh" if self.config.ssh else "serial")
 
     @property
     def heard_at(self) -> float:
@@ -215,7 +217,7 @@ class RealBoard(Board):
         return session
 
     def _open_shell(self, timeout: float) -> Shell:
-        if not self.reachable:
+        if not self.config.has_login:
             raise Unsupported("this board has no login", "give it ssh or serial", board=self.name)
         if self.via == "ssh" and self.config.ssh:
             from hil.transport.ssh import SshShell

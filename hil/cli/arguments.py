@@ -1,6 +1,6 @@
 """The command line."""
 
-from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,12 @@ _EXIT_CODES = """exit codes:
   2    the command line or boards.yaml is wrong, or nothing was tested
   3    lab trouble, and no product failure
   130  interrupted"""
+
+
+def _days(text: str) -> int:
+    if not text.isdigit():
+        raise ArgumentTypeError("give a whole number of days")
+    return int(text)
 
 
 def parse(argv: list[str]) -> Namespace:
@@ -94,6 +100,53 @@ def parse(argv: list[str]) -> Namespace:
         "agent", "board:export_agent", "build the agent for a host that lacks the compiler", BENCH_OPTIONS
     )
     agent.add_argument("--out", metavar="DIR", type=Path, required=True, help="the folder for sdk.prebuilt")
+
+    for_nights = {
+        name: RUN_OPTIONS[name]
+        for name in (*BENCH_OPTIONS, "requirement", "soak", "shuffle", "seed", "known-failures")
+    }
+    nightly = command(
+        "nightly", "nightly:nightly", "run every bench, and say what changed", for_nights, pytest_too
+    )
+    nightly.add_argument("suites", **suites)  # type: ignore[arg-type]
+    nightly.add_argument(
+        "--history", metavar="DIR", type=Path, required=True, help="where the nights are kept"
+    )
+    nightly.add_argument(
+        "--prune-logs", metavar="DAYS", type=_days, help="afterwards, remove the logs of older runs"
+    )
+
+    compare = command("compare", "report:compare", "say what changed between two runs")
+    for name in ("before", "after"):
+        compare.add_argument(name, type=Path, help="a run's folder")
+    compare.add_argument("--markdown", action="store_true")
+
+    report = command("report", "report:report", "write a run's reports again, or build its Allure report")
+    report.add_argument("run", type=Path, help="a run's folder")
+    report.add_argument("--allure", action="store_true", help="needs Java, and Allure 2 or npx")
+    report.add_argument(
+        "--history",
+        metavar="DIR",
+        type=Path,
+        help="where Allure's trends are kept (default: beside the runs)",
+    )
+
+    certify = command(
+        "certify",
+        "certify:certify",
+        "run the must-pass list on boards, and package the result",
+        BENCH_OPTIONS,
+    )
+    certify.add_argument("--out", metavar="FILE.zip", type=Path, required=True)
+    certify.add_argument("--key", metavar="FILE", type=Path, help="a private Ed25519 key to sign with")
+    certify.add_argument(
+        "--waivers", metavar="FILE", type=Path, help="accepted failures, each with a reason and an expiry"
+    )
+    certify.add_argument("--resume", action="store_true", help="run only what has no verdict yet")
+
+    verify = command("verify", "verify:verify", "check a package from `hil certify`, offline")
+    verify.add_argument("package", metavar="FILE.zip", type=Path)
+    verify.add_argument("--key", metavar="PUBLIC", type=Path, help="the public key that must have signed it")
 
     split = argv.index("--") if "--" in argv else len(argv)
     options, unknown = parser.parse_known_args(argv[:split])

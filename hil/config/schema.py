@@ -33,6 +33,10 @@ def _one_or_more(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _place_by_name(value: object) -> object:
+    return {"place": value} if isinstance(value, str) else value
+
+
 def _checked(pattern: str, rule: str) -> AfterValidator:
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value):
@@ -108,6 +112,17 @@ class PowerConfig(Section):
     """Seconds that a power cycle leaves the board off."""
 
 
+class LabgridConfig(Section):
+    place: Annotated[str, _checked(r"[^\s-]\S*", "must be the name of a place")]
+    coordinator: str | None = None
+    """host:port. Default: LG_COORDINATOR."""
+    user: str | None = None
+    """For SSH and the console. Default: that of the place's network service."""
+    password: Password = SecretStr("")
+    key: HostPath | None = None
+    host_key: str | None = None
+
+
 class FaultConfig(Section):
     start: str
     """A shell command that causes the fault."""
@@ -121,6 +136,8 @@ class BoardConfig(Section):
     role: Annotated[Literal["rc", "ep"], AnyCase]
     ssh: SshConfig | None = None
     serial: SerialConfig | None = None
+    labgrid: Annotated[LabgridConfig, BeforeValidator(_place_by_name)] | None = None
+    """A labgrid place, which gives whichever of ssh, serial and power is left out here."""
     service: Annotated[Literal["agent", "program", "external"], AnyCase] = "agent"
     """What serves an EP: hil's agent, `programs.service`, or something that hil does not control."""
     workdir: BoardPath = "/tmp/hil"
@@ -138,10 +155,14 @@ class BoardConfig(Section):
     silence_timeout: Seconds = 10
     """Seconds without an answer after which the board counts as lost."""
 
+    @property
+    def has_login(self) -> bool:
+        return bool(self.ssh or self.serial or self.labgrid)
+
     @model_validator(mode="after")
     def _can_be_reached(self) -> Self:
-        if not (self.ssh or self.serial or (self.role, self.service) == ("ep", "external")):
-            raise ValueError("has no way in: give it ssh or serial")
+        if not (self.has_login or (self.role, self.service) == ("ep", "external")):
+            raise ValueError("has no way in: give it ssh, serial or labgrid")
         return self
 
 
@@ -245,6 +266,8 @@ def json_schema() -> dict[str, Any]:
             choices = [rule, {"type": "string", "pattern": r"\$\{"}]
             if rule.get("type") == "array":
                 choices.append(rule["items"])
+            if key == "labgrid":
+                choices.append({"type": "string"})
             if "default" in notes:
                 choices.append({"type": "null"})
             section["properties"][key] = {**notes, "anyOf": choices}

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import uuid
-from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from hil.results.model import Attempt, Run
 from hil.storage import write_text
 
 STATUS = {"passed": "passed", "failed": "failed", "error": "broken", "skipped": "skipped"}
-REQUIREMENTS_PAGE = "requirements.html"
+REQUIREMENTS_PAGE = "../report.html"  # from allure-report/, where `hil report --allure` builds
 _CATEGORIES = [
     {
         "name": "Kernel crashes and reboots",
@@ -71,15 +70,6 @@ def write_run_files(folder: Path, run: Run) -> None:
     ]
     write_text(folder / "environment.properties", "".join(lines))
     write_text(folder / "categories.json", json.dumps(_CATEGORIES, indent=1))
-
-
-def requirements_page(run: Run) -> str:
-    """What the requirement links lead to, beside a built report."""
-    rows = "".join(
-        f'<dt id="{escape(name)}">{escape(name)}: section {escape(cited.section)}, {escape(cited.kind)}<dd>{escape(cited.text)}'
-        for name, cited in run.requirements.items()
-    )
-    return f'<!doctype html><meta charset="utf-8"><title>Requirements</title><dl>{rows}</dl>\n'
 
 
 def _digest(text: str) -> str:

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from hil.errors import ConfigError
+from hil.results.allure import write_run_files
 from hil.results.junit import junit_xml
 from hil.results.model import RESULTS_FILE, Attempt, Run
 from hil.storage import write_text
@@ -14,7 +15,7 @@ DEFAULT_PARENT = Path("hil-results")
 ALLURE, LOGS = "allure-results", "logs"
 _END = b"\n]}\n"
 _RUN_FILES = (
-    *(RESULTS_FILE, "junit.xml", "report.html"),
+    *(RESULTS_FILE, "junit.xml", "report.html", "night.json", "allure-report", f"{ALLURE}/history"),
     *(
         f"{ALLURE}/{name}"
         for name in ("*-result.json", "*-container.json", "*-attachment*", "environment.properties")
@@ -69,7 +70,16 @@ class RunWriter:
 
     def finish(self) -> None:
         self.save()
-        write_text(self.folder / "junit.xml", junit_xml(self.run))
+        write_derived_files(self.folder, self.run)
+
+
+def write_derived_files(folder: Path, run: Run) -> None:
+    """All that follows from results.json."""
+    from hil.results.html import write_report  # the template engine is not needed before this
+
+    write_text(folder / "junit.xml", junit_xml(run))
+    write_run_files(folder / ALLURE, run)
+    write_report(folder, run)
 
 
 def _line(attempt: Attempt) -> str:

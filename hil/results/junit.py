@@ -21,7 +21,7 @@ def junit_xml(run: Run) -> str:
         root,
         "testsuite",
         attributes,
-        name=f"SIMULATED {run.bench}" if simulated else run.bench,
+        name=run.title,
         timestamp=run.started,
     )
     properties = SubElement(suite, "properties")

@@ -41,6 +41,8 @@ class Attempt(Record):
     duration: float = 0
     message: str = ""
     attempt: int = 1
+    bench: str = ""
+    """Where it ran, if several benches shared the run."""
     cause: str = ""
     """The same for failures that look alike."""
     known: str = ""
@@ -81,6 +83,10 @@ class Run(Record):
     codes: dict[str, str] = {}
     """Each documented return code, and how a lab can get to see it."""
     tests: list[Attempt]
+
+    @property
+    def title(self) -> str:
+        return f"SIMULATED {self.bench}" if self.target == "simulator" else self.bench
 
     @property
     def counts(self) -> Counter[Outcome]:

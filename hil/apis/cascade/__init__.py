@@ -26,6 +26,7 @@ class CascadeApi(Api):
     catalogue_file = Path(__file__).with_name("catalogue.toml")
     versions = ("1.0", "1.1")
     codes = HOW_TO_SEE
+    model_names = ("cascade", "remote", "foreign")
     sim_settings = SETTINGS
 
     def interface(self, config: BenchConfig) -> Interface:
@@ -38,6 +39,9 @@ class CascadeApi(Api):
                     f"has version 1.0, which lacks RunService, so hil's agent cannot serve {name}",
                     "give that board service: program or service: external",
                 )
+
+    def least_bench(self, version: str) -> Mapping[str, int]:
+        return {"least_bench": 1} | ({"first_version": 1} if version == "1.0" else {})
 
     def simulate(self, settings: Mapping[str, int] = {}) -> SimBench:
         return simulate(self, {**SETTINGS, **settings})

@@ -1,0 +1,105 @@
+"""From a run and a must-pass list to a verdict. Issuing and verifying both use this."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Literal
+
+from hil.bench.api import find_api
+from hil.bench.identity import SIMULATED_KEY
+from hil.certificate.release import Release, find_release
+from hil.errors import HilError
+from hil.registry import api_entries
+from hil.results.known import Listed
+from hil.results.model import Record, Run, deciding
+
+
+class Refused(HilError):
+    """The results or the package cannot be trusted."""
+
+    exit_code = 1
+
+
+class Claim(Record):
+    """certificate.json."""
+
+    format: Literal[1]
+    verdict: str
+    issued: date
+    waivers: Listed
+
+
+@dataclass
+class Finding:
+    """Tests, each with a reason."""
+
+    passed: dict[str, str] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+    waived: dict[str, str] = field(default_factory=dict)
+    open: dict[str, str] = field(default_factory=dict)
+    not_run: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def conformant(self) -> bool:
+        return not self.failed and not self.open
+
+    @property
+    def verdict(self) -> str:
+        if not self.conformant:
+            return "not conformant" if self.failed else "incomplete"
+        return "conformant with waivers" if self.waived else "conformant"
+
+
+def release_of(run: Run) -> Release:
+    if run.target != "boards" or run.why_simulated or SIMULATED_KEY in run.identity:
+        raise Refused("the run was simulated, and a simulation cannot be certified")
+    if run.api not in api_entries():
+        raise Refused(f"the API '{run.api}' is not installed here", "install the package that provides it")
+    release = find_release(find_api(run.api), run.identity.get(f"suite {run.api}", ""))
+    if not release or release.hil_version != run.hil_version or run.api_version not in release.conditional:
+        raise Refused(
+            f"the suite is not the one that hil {run.hil_version} was released with",
+            "use an unmodified hil; for a package from a later release, upgrade",
+        )
+    return release
+
+
+def assess(run: Run, waivers: Listed, day: date) -> Finding:
+    release, finding, attempts = release_of(run), Finding(), run.by_test()
+    _check_selection(run, release)
+    required = set(release.tests) - set(release.conditional[run.api_version])
+    for test in run.selected:
+        made = attempts.get(test, [])
+        if not made and run.complete:
+            raise Refused(f"the result of {test} is missing")
+        numbered = [attempt.attempt for attempt in made] == list(range(1, len(made) + 1))
+        if not numbered or any(attempt.outcome in ("passed", "failed") for attempt in made[:-1]):
+            raise Refused(f"the result of {test} is repeated, or one of its attempts is missing")
+        if not made:
+            finding.open[test] = "the run ended before it"
+        elif (last := deciding(made)).outcome == "failed":
+            reason = waivers.reason(last, day)
+            (finding.waived if reason else finding.failed)[test] = reason or last.cause
+        elif last.outcome == "passed":
+            finding.passed[test] = ""
+        else:
+            (finding.open if last.outcome == "error" or test in required else finding.not_run)[test] = (
+                last.message.partition("\n")[0]
+            )
+    return finding
+
+
+def _check_selection(run: Run, release: Release) -> None:
+    selected = set(run.selected)
+    if unknown := [attempt.id for attempt in run.tests if attempt.id not in selected]:
+        raise Refused(f"there is a result for {unknown[0]}, which is not on the list")
+    if len(selected) != len(run.selected) or not selected >= set(release.tests):
+        raise Refused("the tests that were run are not those of the must-pass list")
+    models = {name.removeprefix("model ") for name in run.identity if name.startswith("model ")} - set(
+        release.models
+    )
+    extra = Counter(test.partition("[")[0] for test in selected - set(release.tests))
+    if set(extra) - set(release.per_model) or (
+        models and any(extra[test] != len(models) for test in release.per_model)
+    ):
+        raise Refused("the tests that were run do not match the bench's models")

@@ -1,0 +1,51 @@
+"""Write the must-pass list of each suite as it stands. Run it after any change to a suite, a binding or a catalogue.
+
+A test is required if it passes on the least simulated bench. Lists that have been released are never removed.
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from hil import __version__
+from hil.bench.api import Api, all_apis
+from hil.bench.suite_identity import suite_hash
+from hil.certificate.release import Release, release_file
+from hil.results.model import Run, read_run
+from hil.storage import write_text
+
+
+def simulate(api: Api, settings: dict[str, int]) -> Run:
+    with tempfile.TemporaryDirectory() as out:
+        changed = [f"--sim-setting={name}={value}" for name, value in settings.items()]
+        subprocess.run(
+            [sys.executable, "-m", "hil", "run", api.name, "--sim", f"--out={out}", *changed],
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
+        return read_run(Path(out))
+
+
+def describe(api: Api) -> Release:
+    least = {version: simulate(api, dict(api.least_bench(version))) for version in api.versions}
+    tests = least[api.versions[-1]].selected
+    return Release(
+        hil_version=__version__,
+        title=api.title,
+        suite_hash=suite_hash(api),
+        tests=tests,
+        conditional={
+            version: [each.id for each in run.tests if each.outcome == "skipped"]
+            for version, run in least.items()
+        },
+        per_model=sorted({test.partition("[")[0] for test in set(simulate(api, {}).selected) - set(tests)}),
+        models=list(api.model_names),
+    )
+
+
+if __name__ == "__main__":
+    for api in all_apis():
+        release = describe(api)
+        write_text(path := release_file(api, release.suite_hash), release.model_dump_json(indent=0) + "\n")
+        print(path)
