@@ -17,7 +17,7 @@ from hil.text import last_lines
 
 C_SOURCES = Path(__file__).parent / "c"
 COMPILE_TIMEOUT = 300
-OWN_FLAGS = ["-std=gnu99", "-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64", f"-I{C_SOURCES}"]
+OWN_FLAGS = ["-std=gnu99", "-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64"]
 
 
 class CompileError(ConfigError):

@@ -100,7 +100,7 @@ def harness(tmp_path_factory):
         "-fsanitize=address,undefined",
         "-fno-sanitize-recover=all",
     ]
-    subprocess.run(["cc", *OWN_FLAGS, *strict, *sources, "-o", program], check=True)
+    subprocess.run(["cc", *OWN_FLAGS, f"-iquote{C_SOURCES}", *strict, *sources, "-o", program], check=True)
     with subprocess.Popen(
         [program],
         stdin=subprocess.PIPE,

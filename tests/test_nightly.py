@@ -163,7 +163,7 @@ def test_compare_shows_where_two_simulations_differ():
 
 def test_worker_that_dies_is_broken_in_every_report(pytester):
     pytester.makepyfile("import os\ndef test_a(rc): pass\ndef test_b(rc): os._exit(1)\ndef test_c(rc): pass")
-    assert pytester.runpytest_subprocess("-n", 2, "--hil-sim", "--hil-out", "out").ret == 3
+    assert pytester.runpytest_subprocess("-n2", "--hil-sim", "--hil-out", "out").ret == 3
     assert (
         sorted(outcomes("out")) == ["error", "passed", "passed"]
         and len(list(Path("out/allure-results").glob("*-result.json"))) == 3

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, TypeVar
 
 from hil.errors import ProductFailure
@@ -122,6 +123,12 @@ class Interface:
     functions: tuple[str, ...]
     types: tuple[str, ...] = ()
     constants: tuple[str, ...] = ()
+    whole: bool = False
+    """Also read every type, enumerator and integer macro of the headers."""
+    adapter: Path | None = None
+    """C or C++ source that is built into the agent. Its folder is on the include path."""
+    defines: tuple[str, ...] = ()
+    """NAME=VALUE, for the adapter."""
 
 
 def _find(known: Mapping[str, Item], name: str, complaint: str) -> Item:

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import tempfile
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -18,12 +19,19 @@ from hil.storage import file_hash, replacing
 from hil.toolchain import C_SOURCES, OWN_FLAGS, CompileError, Toolchain
 
 _HEADER_REMEDY = "list the folders of the SDK's headers in sdk.include, and what they need in sdk.cflags"
+_LIBRARY_REMEDY = "list the folders of the SDK's libraries in sdk.lib, and what they need in sdk.libs"
+_FILE_MARKER = re.compile(r'^# \d+ "([^"]+)".*$', re.MULTILINE)
+_SIMPLE_MACRO = re.compile(r"^#define ([A-Za-z]\w*) ([\w(~'-][\w ()+*/%<>|&~^'-]*)$", re.MULTILINE)
 _PROBE_LINE = re.compile(r"^hil-probe:(\d+):", re.MULTILINE)
 
 
 class AgentBuild:
     def __init__(self, toolchain: Toolchain, interface: Interface) -> None:
         self._toolchain, self._interface = toolchain, interface
+        self._flags = [
+            *toolchain.include_flags,
+            *([f"-I{interface.adapter.parent}"] if interface.adapter else []),
+        ]
         self._includes = "".join(f'#include "{header}"\n' for header in interface.headers)
 
     @cached_property
@@ -42,37 +50,32 @@ class AgentBuild:
     def program(self) -> Path:
         if prebuilt := self._toolchain.prebuilt("agent"):
             return prebuilt
-        source = stubs.generate(self.abi, self._interface.headers)
-        link = self._link_flags()
+        source = stubs.generate(self.abi, (*self._interface.headers, str(C_SOURCES / "agent.h")))
+        link, adapter, run = self._link_flags(), self._interface.adapter, self._toolchain.run
+        adapter_flags = [*self._flags, *(f"-D{entry}" for entry in self._interface.defines), str(adapter)]
 
         def build(out: Path) -> None:
             out.with_suffix(".c").write_text(source)
-            own = [C_SOURCES / f"{name}.c" for name in ("agent", "wire", "digest")]
-            self._toolchain.run(
-                [
-                    *OWN_FLAGS,
-                    *self._toolchain.include_flags,
-                    "-O2",
-                    "-s",
-                    "-w",
-                    out.with_suffix(".c"),
-                    *own,
-                    "-o",
-                    out,
-                    *link,
-                ],
+            parts = [f"{out}.c", *(str(C_SOURCES / f"{name}.c") for name in ("agent", "wire", "digest"))]
+            if adapter:
+                run(
+                    [*adapter_flags, "-O2", "-w", "-c", "-o", f"{out}.o"], "the API's adapter", _HEADER_REMEDY
+                )
+                parts.append(f"{out}.o")
+            run(
+                [*OWN_FLAGS, *self._flags, "-O2", "-s", "-w", *parts, "-o", out, *link],
                 "hil's agent",
-                "list the folders of the SDK's libraries in sdk.lib, and what they need in sdk.libs",
+                _LIBRARY_REMEDY,
             )
 
-        archives = [Path(flag) for flag in link if flag.endswith(".a")]
         inputs: list[str | Path] = [
             self._expanded_headers,
             source,
             repr(link),
-            *archives,
             *sorted(C_SOURCES.glob("*.[ch]")),
         ]
+        inputs += [Path(flag) for flag in link if flag.endswith(".a")]
+        inputs += [run([*adapter_flags, "-E"], "the API's adapter", _HEADER_REMEDY)] if adapter else []
         return self._toolchain.cached("agent", inputs, build)
 
     @cached_property
@@ -80,14 +83,22 @@ class AgentBuild:
         """Of the SDK's own headers that the agent was compiled against."""
         if prebuilt := self._toolchain.prebuilt("headers.json"):
             return dict(json.loads(prebuilt.read_text()))
-        named = {
-            Path(name) for name in re.findall(r'^# \d+ "(/[^"]+)"', self._expanded_headers, re.MULTILINE)
-        }
+        return {path.name: file_hash(path) for path in sorted(self._own_headers)}
+
+    @cached_property
+    def _own_headers(self) -> dict[Path, str]:
+        """The SDK's headers, as opposed to the C library's, each with its preprocessed text."""
         folders, wanted = self._toolchain.sdk.include, {Path(name).name for name in self._interface.headers}
-        own = [
-            path for path in sorted(named) if path.name in wanted or any(map(path.is_relative_to, folders))
-        ]
-        return {path.name: file_hash(path) for path in own}
+        parts, own = _FILE_MARKER.split(self._expanded_headers), dict[Path, str]()
+        for path, text in zip(map(Path, parts[1::2]), parts[2::2], strict=True):
+            if path.is_absolute() and (path.name in wanted or any(map(path.is_relative_to, folders))):
+                own[path] = own.get(path, "") + text
+        return own
+
+    def _own_macros(self) -> list[str]:
+        """Those that could be integers. The probe drops the rest."""
+        found = _SIMPLE_MACRO.findall("".join(self._own_headers.values()))
+        return [name for name, body in found if body.count("(") == body.count(")")]
 
     def export(self, folder: Path) -> None:
         """Write what `sdk.prebuilt` reads."""
@@ -101,7 +112,7 @@ class AgentBuild:
         sources = b"".join(
             path.read_bytes() for path in (*sorted(C_SOURCES.glob("*.[ch]")), Path(stubs.__file__))
         )
-        return xxhash.xxh64_hexdigest(sources + repr(self._interface).encode())
+        return xxhash.xxh64_hexdigest(sources + repr(replace(self._interface, adapter=None)).encode())
 
     def _check_prebuilt(self, stamp: Path) -> None:
         if not stamp.is_file() or stamp.read_text() != self._fingerprint():
@@ -115,24 +126,17 @@ class AgentBuild:
         """With their macros, and wherever they were found: the key of both caches."""
         with tempfile.TemporaryDirectory() as scratch:
             (source := Path(scratch) / "headers.c").write_text(self._includes)
-            flags = [*OWN_FLAGS, *self._toolchain.include_flags, "-E", "-dD", str(source)]
+            flags = [*OWN_FLAGS, *self._flags, "-E", "-dD", str(source)]
             return self._toolchain.run(flags, "the SDK's headers", _HEADER_REMEDY).replace(scratch, "")
 
     def _build_probe(self, out: Path) -> None:
         interface = self._interface
         lines = [f"__typeof__({name}) *{FUNCTION}{name};" for name in interface.functions]
         lines += [f"{name} *{TYPE}{name.split()[-1]};" for name in interface.types]
-        lines += [f"enum {{ hil_value_{name} = {name} }} {CONSTANT}{name};" for name in interface.constants]
-        flags = [
-            *OWN_FLAGS,
-            *self._toolchain.include_flags,
-            "-gdwarf-4",
-            "-fno-lto",
-            "-w",
-            "-shared",
-            "-fPIC",
-            "-nostdlib",
-        ]
+        constants = dict.fromkeys([*interface.constants, *(self._own_macros() if interface.whole else ())])
+        lines += [f"enum {{ hil_value_{name} = {name} }} {CONSTANT}{name};" for name in constants]
+        flags = [*OWN_FLAGS, *self._flags, "-gdwarf-4", "-fno-lto", "-w", "-shared", "-fPIC", "-nostdlib"]
+        flags += ["-fno-eliminate-unused-debug-types"] * interface.whole
         while True:
             out.with_suffix(".c").write_text(
                 self._includes + '#line 1 "hil-probe"\n' + "\n".join(lines) + "\n"

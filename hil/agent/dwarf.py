@@ -10,6 +10,7 @@ from hil.agent.abi import VOID, Abi, CType, Float, Function, Int, Member, Pointe
 
 FUNCTION, TYPE, CONSTANT = "hil_function_", "hil_type_", "hil_constant_"
 _FLOAT_ENCODING, _SIGNED_ENCODINGS = 4, (5, 6)  # DW_ATE_*
+_NAMED_TYPES = ("DW_TAG_typedef", "DW_TAG_base_type", "DW_TAG_structure_type", "DW_TAG_union_type")
 _QUALIFIERS = ("DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_restrict_type", "DW_TAG_atomic_type")
 
 
@@ -20,6 +21,8 @@ def read_abi(probe: Path) -> Abi:
         for unit in elf.get_dwarf_info().iter_CUs():
             for entry in unit.get_top_DIE().iter_children():
                 reader.read_variable(entry)
+                reader.read_type(entry)
+        reader.add_named_types()
     return reader.abi
 
 
@@ -36,6 +39,7 @@ class _Reader:
     def __init__(self, abi: Abi) -> None:
         self.abi = abi
         self._known: dict[int, CType] = {}
+        self._named: list[DIE] = []
 
     def read_variable(self, entry: DIE) -> None:
         if entry.tag != "DW_TAG_variable" or not (name := _name(entry)).startswith("hil_"):
@@ -48,10 +52,26 @@ class _Reader:
         elif isinstance(kind, Pointer) and isinstance(kind.target, Function):
             self.abi.functions[name.removeprefix(FUNCTION)] = kind.target
 
+    def read_type(self, entry: DIE) -> None:
+        """The probe holds only the types that it uses, unless it was compiled to keep them all."""
+        if entry.tag == "DW_TAG_enumeration_type":
+            for child in entry.iter_children():
+                if not _name(child).startswith("hil_"):
+                    self.abi.constants.setdefault(_name(child), _value(child, "const_value"))
+        if entry.tag in _NAMED_TYPES and _name(entry):
+            self._named.append(entry)
+
+    def add_named_types(self) -> None:
+        """Last, and typedefs first, so that a struct is called what the headers call it."""
+        for entry in sorted(self._named, key=lambda entry: entry.tag != "DW_TAG_typedef"):
+            self.abi.types.setdefault(_name(entry), self._type(entry))
+
     def _type_of(self, user: DIE, alias: str = "") -> CType:
         if "DW_AT_type" not in user.attributes:
             return VOID
-        entry = user.get_DIE_from_attribute("DW_AT_type")
+        return self._type(user.get_DIE_from_attribute("DW_AT_type"), alias)
+
+    def _type(self, entry: DIE, alias: str = "") -> CType:
         if entry.tag == "DW_TAG_typedef":
             return self._type_of(entry, _name(entry))
         if entry.tag in _QUALIFIERS:

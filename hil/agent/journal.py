@@ -24,6 +24,10 @@ class Call:
         return f"{self.function}({', '.join(self.arguments)})"
 
 
+def mismatch(call: Call, expected: str) -> str:
+    return f"{call}\n  expected: {expected}\n  got:      {call.result}"
+
+
 @dataclass(frozen=True)
 class Measurement:
     name: str

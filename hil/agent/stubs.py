@@ -16,7 +16,7 @@ def callback_type(kind: CType) -> Function | None:
 def generate(abi: Abi, headers: tuple[str, ...]) -> str:
     """Stubs are numbered in the alphabetical order of their functions."""
     names = sorted(abi.functions)
-    parts = [f'#include "{header}"' for header in (*headers, "agent.h")]
+    parts = [f'#include "{header}"' for header in headers]
     for index, name in enumerate(names):
         parts += _stub(index, name, abi.functions[name])
     rows = "".join(f"{{hil_call_{index}, (void (*)(void)){name}}},\n" for index, name in enumerate(names))
@@ -30,7 +30,7 @@ def generate(abi: Abi, headers: tuple[str, ...]) -> str:
 def _stub(index: int, name: str, function: Function) -> list[str]:
     parts, arguments = [f"extern __typeof__({name}) {name} __attribute__((weak));"], []
     for position, kind in enumerate(function.parameters):
-        argument = _from_number(kind, f"a[{position}]")
+        argument = c_from_number(kind, f"a[{position}]")
         if signature := callback_type(kind):
             number = callback_number(index, position)
             parts.append(_callback(number, signature))
@@ -38,9 +38,9 @@ def _stub(index: int, name: str, function: Function) -> list[str]:
         arguments.append(argument)
     call = f"({name})({', '.join(arguments)})"
     if isinstance(function.result, Struct):  # the host gives it a place, after the arguments
-        body = f"{_from_number(function.result, f'a[{len(arguments)}]')} = {call}; return 0;"
+        body = f"{c_from_number(function.result, f'a[{len(arguments)}]')} = {call}; return 0;"
     else:
-        body = f"return {_to_number(function.result, call)};"
+        body = f"return {c_to_number(function.result, call)};"
     return [*parts, f"static uint64_t hil_call_{index}(const uint64_t *a) {{ (void)a; {body} }}"]
 
 
@@ -48,9 +48,9 @@ def _callback(number: int, signature: Function) -> str:
     declared = ", ".join(f"{_spelling(kind)} p{at}" for at, kind in enumerate(signature.parameters))
     numbers = [str(number)]
     for at, kind in enumerate(signature.parameters):
-        numbers.append(f"(uintptr_t)&p{at}" if isinstance(kind, Struct) else _to_number(kind, f"p{at}"))
+        numbers.append(f"(uintptr_t)&p{at}" if isinstance(kind, Struct) else c_to_number(kind, f"p{at}"))
     call = f"hil_call_back(numbers, {len(numbers)})"
-    body = f"return {_from_number(signature.result, call)};" if signature.result.size else f"{call};"
+    body = f"return {c_from_number(signature.result, call)};" if signature.result.size else f"{call};"
     head = f"static {_spelling(signature.result)} hil_callback_{number}({declared or 'void'})"
     return f"{head} {{ uint64_t numbers[] = {{{', '.join(numbers)}}}; {body} }}"
 
@@ -61,7 +61,7 @@ def _spelling(kind: CType) -> str:
     return "void *" if isinstance(kind, Pointer) else kind.name
 
 
-def _from_number(kind: CType, number: str) -> str:
+def c_from_number(kind: CType, number: str) -> str:
     if isinstance(kind, Float):
         return f"hil_to_double({number})"
     if isinstance(kind, Struct):
@@ -69,7 +69,7 @@ def _from_number(kind: CType, number: str) -> str:
     return f"(void *)(uintptr_t){number}" if isinstance(kind, Pointer) else f"({_spelling(kind)}){number}"
 
 
-def _to_number(kind: CType, value: str) -> str:
+def c_to_number(kind: CType, value: str) -> str:
     if isinstance(kind, Float):
         return f"hil_from_double({value})"
     if isinstance(kind, Pointer):

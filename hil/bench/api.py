@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from hil.agent.abi import Interface
 from hil.bench.catalogue import Requirement, read_catalogue
+from hil.config.schema import Section
 from hil.errors import ConfigError
 from hil.registry import api_entries
 from hil.text import did_you_mean
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from hil.bench.simulated import SimBench
     from hil.config.schema import BenchConfig
     from hil.sim.mutant import Mutant
+    from hil.sim.native.sdk import NativeSdk
+    from hil.sim.native.server import Admit
 
 BUNDLED_SUITES = Path(__file__).parent.parent / "suites"
 
@@ -28,8 +31,10 @@ class Api(ABC):
     name: str
     title: str
     suite: Path
-    """The folder of its tests."""
+    """The folder of its tests. An API that is only a binding leaves this and the next unset."""
     catalogue_file: Path
+    settings_schema: type[Section] = Section
+    """What a bench's `settings` may hold."""
     versions: tuple[str, ...] = ("1",)
     """Oldest first."""
     codes: Mapping[str, str] = {}
@@ -39,9 +44,13 @@ class Api(ABC):
     sim_settings: Mapping[str, int] = {}
     """The simulator's limits, and their defaults."""
 
+    @property
+    def has_suite(self) -> bool:
+        return hasattr(self, "suite")
+
     @cached_property
     def catalogue(self) -> dict[str, Requirement]:
-        return read_catalogue(self.catalogue_file)
+        return read_catalogue(self.catalogue_file) if self.has_suite else {}
 
     def interface(self, config: BenchConfig) -> Interface | None:
         """The C names that the agent must be built for, if the API has any."""
@@ -50,9 +59,9 @@ class Api(ABC):
     def check(self, config: BenchConfig) -> None:  # noqa: B027
         """Raise ConfigError if a bench cannot serve this API as it is written."""
 
-    def identity(self, bench: Bench) -> dict[str, str]:
-        """What else tells one version of the product from another, besides libraries, programs and models."""
-        return {}
+    def product_files(self, bench: Bench) -> list[str]:
+        """Files on the RC that tell one version of the product from another, besides its libraries."""
+        return []
 
     def least_bench(self, version: str) -> Mapping[str, int]:
         """Settings for the least simulated bench that can be certified. What passes there is required."""
@@ -64,6 +73,16 @@ class Api(ABC):
     @abstractmethod
     def simulate(self, settings: Mapping[str, int] = {}) -> SimBench:
         """`settings` replace some of `sim_settings`."""
+
+    def native_sdk(self) -> NativeSdk:
+        """The headers and libraries that `hil sim sdk` writes."""
+        from hil.sim.native.sdk import NativeSdk
+
+        return NativeSdk()
+
+    def serve_natively(self, bench: SimBench) -> Admit:
+        """Make a simulated bench ready for real programs."""
+        return lambda _process, _function: True
 
     def mutants(self) -> Sequence[Mutant]:
         """Faults and lawful variations that can be seeded into the simulator, to prove the suite."""
@@ -84,4 +103,5 @@ def find_api(name: str) -> Api:
 
 
 def all_apis() -> list[Api]:
-    return [find_api(name) for name in api_entries()]
+    """Those that have a suite."""
+    return [api for name in api_entries() if (api := find_api(name)).has_suite]

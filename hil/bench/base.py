@@ -22,9 +22,17 @@ class Bench(ABC):
     why_simulated = ""
 
     def __init__(
-        self, name: str, config: BenchConfig, api: Api, boards: Mapping[str, Board], clock: Clock
+        self,
+        name: str,
+        config: BenchConfig,
+        api: Api,
+        boards: Mapping[str, Board],
+        clock: Clock,
+        settings: Any,
     ) -> None:
         self.name, self.config, self.api, self.boards, self.clock = name, config, api, boards, clock
+        self.settings = settings
+        """The bench's `settings`, as its API's schema reads them."""
         self.api_version = config.api_version or api.versions[-1]
         self.rc = next(board for board in boards.values() if board.role == "rc")
         self.eps = [board for board in boards.values() if board.role == "ep"]

@@ -2,15 +2,13 @@
 
 import posixpath
 import re
-from shlex import quote
 
 from hil.agent.base import Crashed
 from hil.bench.real import RealBench
+from hil.board.base import SIMULATOR_MARK
 from hil.board.real import RealBoard
 from hil.storage import file_hash
 
-SIMULATOR_MARK = "libhil_simulator"
-"""Every library from `hil sim sdk` loads one of this name."""
 SIMULATED_KEY = "simulated"
 
 
@@ -33,9 +31,7 @@ def bench_identity(bench: RealBench, *, with_api: bool) -> dict[str, str]:
         for board in bench.reachable:
             if board.role == "rc" or board.config.service != "external":
                 identity |= _loaded_libraries(bench, board)
-    identity |= bench.api.identity(bench)
-    if any(SIMULATOR_MARK in name for name in identity):
-        identity[SIMULATED_KEY] = "the boards load the libraries of hil's simulator"
+    identity |= _files(bench.real_boards[bench.rc.name], "file", bench.api.product_files(bench))
     return identity
 
 
@@ -47,11 +43,21 @@ def _loaded_libraries(bench: RealBench, board: RealBoard) -> dict[str, str]:
     with process:
         maps = board.run(f"cat /proc/{process.pid}/maps").stdout
     paths = sorted(set(re.findall(r" (/.*\.so[.\d]*)$", maps, re.MULTILINE)))
-    sums = board.run("sha256sum " + " ".join(map(quote, paths)), timeout=600).stdout if paths else ""
+    return _files(board, "library", paths)
+
+
+def _files(board: RealBoard, kind: str, paths: list[str]) -> dict[str, str]:
+    """A board without sha256sum gives another kind of checksum. A file from `hil sim sdk` labels the run."""
+    if not paths:
+        return {}
+    sums = board.run(["sha256sum", *paths], timeout=600).stdout
     known = {
         path: f"sha256:{digest}" for digest, path in re.findall(r"^([0-9a-f]{64})  (.*)$", sums, re.MULTILINE)
     }
-    return {
-        f"{board.name} library {posixpath.basename(path)}": known.get(path) or board.checksum(path)
+    identity = {
+        f"{board.name} {kind} {posixpath.basename(path)}": known.get(path) or board.checksum(path)
         for path in paths
     }
+    if marked := board.run(["grep", "-l", f"^{SIMULATOR_MARK}", *paths], timeout=600).stdout.splitlines():
+        identity[SIMULATED_KEY] = f"{posixpath.basename(marked[0])} is part of hil's simulator"
+    return identity

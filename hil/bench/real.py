@@ -19,6 +19,7 @@ from hil.board.process import Process
 from hil.board.real import RealBoard
 from hil.clock import Clock
 from hil.config.load import Lab
+from hil.config.validate import validate
 from hil.errors import ConfigError, Unsupported
 from hil.text import did_you_mean
 from hil.toolchain import Toolchain
@@ -46,6 +47,7 @@ class RealBench(Bench):
                 raise lab.document.mistake(
                     (*where, "boards", board_name), f"has no {via}", "add it, or leave out --via"
                 )
+        settings = validate(api.settings_schema, config.settings, lab.document, (*where, "settings"))
         self.lab = lab
         self.toolchain = Toolchain(config.sdk, lab.folder) if config.sdk else None
         hub = cache(self.toolchain.hub) if self.toolchain else None
@@ -54,7 +56,7 @@ class RealBench(Bench):
         self.reachable = [board for board in boards.values() if board.config.has_login]
         """All but the cards that something else serves and that have no login."""
         self.longest_stall = 0.0
-        super().__init__(name, config, api, boards, Clock())
+        super().__init__(name, config, api, boards, Clock(), settings)
 
     def check_files(self) -> None:
         """What a run of the suites needs of the host. A script may do without."""

@@ -13,11 +13,11 @@ from hil.board.base import Board
 from hil.config.schema import BenchConfig
 from hil.sim.agent import SimAgent
 from hil.sim.applets import Program
-from hil.sim.board import PROGRAM_MARK, SimBoard
+from hil.sim.board import SimBoard, program_script
 from hil.sim.clock import VirtualClock
 from hil.sim.process import SimProcess
 
-NAME = "simulator"
+NAME, ROOT = "simulator", "/opt/simulated"
 
 
 class SimBench(Bench):
@@ -32,16 +32,18 @@ class SimBench(Bench):
         eps: Sequence[str] = (),
         files: Mapping[str, bytes] = {},
         programs: Mapping[str, Program] = {},
+        tools: Mapping[str, Program] = {},
+        tree: Mapping[str, bytes | str] = {},
         faults: Mapping[str, Callable[[bool], object]] = {},
         **entries: Any,
     ) -> None:
         """`entries` are the bench's keys as in boards.yaml, where paths name the given `files`.
 
-        `eps` says what serves each EP.
+        `eps` says what serves each EP. `tree` is installed under ROOT; text in it names one of the `tools`.
         """
-        self.files, self._abi, self._faults = files, abi, faults
+        self.files, self.tree, self._abi, self._faults = files, tree, abi, faults
         self._folder = tempfile.TemporaryDirectory(prefix="hil-simulator-")
-        for name, content in {**files, **{name: PROGRAM_MARK + name.encode() for name in programs}}.items():
+        for name, content in {**files, **{name: program_script(name) for name in programs}}.items():
             Path(self._folder.name, name).write_bytes(content)
         boards = {"rc": {"role": "rc"}} | {
             f"ep{at}": {"role": "ep", "service": mode} for at, mode in enumerate(eps)
@@ -58,8 +60,14 @@ class SimBench(Bench):
             name: SimBoard(name, board, clock, abi, load_library) for name, board in config.boards.items()
         }
         for board in self.sim_boards.values():
-            board.programs |= programs
-        super().__init__(NAME, config, api, self.sim_boards, clock)
+            board.programs |= {**programs, **tools}
+            board.files |= {
+                f"{ROOT}/{path}": program_script(entry) if isinstance(entry, str) else entry
+                for path, entry in tree.items()
+            }
+        super().__init__(
+            NAME, config, api, self.sim_boards, clock, api.settings_schema.model_validate(config.settings)
+        )
 
     @property
     def abi(self) -> Abi:

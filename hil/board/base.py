@@ -4,21 +4,36 @@ import os
 import posixpath
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from hil.board.process import Process
 from hil.config.schema import BoardConfig
 from hil.errors import ConfigError, LabError
 from hil.log import Log
 from hil.text import last_lines
-from hil.transport.base import Completed
+from hil.transport.base import Completed, exports
 
 Command = str | Sequence[str | os.PathLike[str]]
 """A shell command line, or a program and its arguments, which need no quoting."""
 LocalPath = str | os.PathLike[str]
 Source = Path | bytes
+
+
+SIMULATOR_MARK = "# hil-simulator "
+"""Starts a line in every library and script that stands in for a vendor's."""
+
+
+class Place(NamedTuple):
+    """Where a command runs."""
+
+    cwd: str
+    env: Mapping[str, str]
+
+    def around(self, command: str) -> str:
+        return (f"cd {shlex.quote(self.cwd)}||exit\n" if self.cwd else "") + exports(self.env) + command
 
 
 class Executable(bytes):
@@ -37,22 +52,37 @@ class Board(ABC):
     def __repr__(self) -> str:
         return f"<board {self.name}>"
 
-    def run(self, command: Command, timeout: float = 60, *, check: bool = False) -> Completed:
+    def run(
+        self,
+        command: Command,
+        timeout: float = 60,
+        *,
+        check: bool = False,
+        cwd: str = "",
+        env: Mapping[str, str] = {},
+    ) -> Completed:
         """Run a command to its end. At the deadline it is killed, and CommandTimeout is raised."""
         line = _command_line(command)
         self.log.write(f"$ {line}")
-        done = self._run(line, timeout)
+        done = self._run(line, timeout, Place(cwd, env))
         if check and done.returncode:
             raise failed_command(self.name, line, done)
         return done
 
     def start(
-        self, command: Command, *, ready: str | None = None, timeout: float = 30, name: str = ""
+        self,
+        command: Command,
+        *,
+        ready: str | None = None,
+        timeout: float = 30,
+        name: str = "",
+        cwd: str = "",
+        env: Mapping[str, str] = {},
     ) -> Process:
         """Start a background process and, with `ready`, wait until its output matches that pattern."""
         line = _command_line(command)
         self.log.write(f"$ {line} &")
-        process = self._start(line, name or line[:40])
+        process = self._start(line, name or line[:40], Place(cwd, env))
         self.processes.append(process)
         if ready:
             try:
@@ -96,6 +126,10 @@ class Board(ABC):
         self.put_all([(content, self.path(remote))])
         return self.path(remote)
 
+    def read(self, remote: str) -> bytes:
+        """A small file's content."""
+        return self.run(["cat", self.path(remote)], check=True).stdout_bytes
+
     def put_all(self, files: Sequence[tuple[Source, str]]) -> int:
         for source, _ in files:
             if isinstance(source, Path) and not (source.is_file() and os.access(source, os.R_OK)):
@@ -126,10 +160,10 @@ class Board(ABC):
         self.processes = [process for process in self.processes if process in keep]
 
     @abstractmethod
-    def _run(self, command: str, timeout: float) -> Completed: ...
+    def _run(self, command: str, timeout: float, place: Place) -> Completed: ...
 
     @abstractmethod
-    def _start(self, command: str, name: str) -> Process: ...
+    def _start(self, command: str, name: str, place: Place) -> Process: ...
 
     @abstractmethod
     def _put(self, files: Sequence[tuple[Source, str]]) -> int: ...

@@ -12,7 +12,7 @@ from typing import Literal
 
 import xxhash
 
-from hil.board.base import Board, Executable, Source, failed_command
+from hil.board.base import Board, Executable, Place, Source, failed_command
 from hil.board.diagnose import why_it_does_not_start
 from hil.board.host import run_on_host
 from hil.board.hub import Hub
@@ -115,7 +115,7 @@ class RealBoard(Board):
                 f'sh -c {quote(command)} >"$f.log" 2>&1&&echo {self.boot_id} >"$f"&&exit;s=$?;tail "$f.log";exit $s'
             )
             self.log.write(f"setup: {command}")
-            if (done := self._run(script, SETUP_TIMEOUT, lasting=True)).returncode:
+            if (done := self._run(script, SETUP_TIMEOUT, Place("", {}), lasting=True)).returncode:
                 raise failed_command(self.name, mask(command), done, "correct the board's setup")
 
     def power(self, action: Literal["on", "off", "cycle"]) -> None:
@@ -171,17 +171,17 @@ class RealBoard(Board):
         assert self._session
         return self._session
 
-    def _run(self, command: str, timeout: float, *, lasting: bool = False) -> Completed:
+    def _run(self, command: str, timeout: float, place: Place, *, lasting: bool = False) -> Completed:
         session = self._live(timeout)
         try:
-            return session.run(command, timeout, lasting=lasting)
+            return session.run(place.around(command), timeout, lasting=lasting)
         except Overdue as overdue:
             printed = last_lines(overdue.output.decode(errors="replace"))
             cause = f"`{mask(command)[:200]}` did not end within {timeout:g} s, and was killed. It printed:\n{printed}"
             raise CommandTimeout(cause, "give it a longer timeout, or use start()", board=self.name) from None
 
-    def _start(self, command: str, name: str) -> Process:
-        return self._live().start(command, name)
+    def _start(self, command: str, name: str, place: Place) -> Process:
+        return self._live().start(place.around(command), name)
 
     def _put(self, files: Sequence[tuple[Source, str]]) -> int:
         return self._live().upload(files)

@@ -53,7 +53,7 @@ class Finding:
 def release_of(run: Run) -> Release:
     if run.target != "boards" or run.why_simulated or SIMULATED_KEY in run.identity:
         raise Refused("the run was simulated, and a simulation cannot be certified")
-    if run.api not in api_entries():
+    if run.api not in api_entries() or not find_api(run.api).has_suite:
         raise Refused(f"the API '{run.api}' is not installed here", "install the package that provides it")
     release = find_release(find_api(run.api), run.identity.get(f"suite {run.api}", ""))
     if not release or release.hil_version != run.hil_version or run.api_version not in release.conditional:

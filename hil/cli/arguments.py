@@ -39,7 +39,7 @@ def parse(argv: list[str]) -> Namespace:
         added = commands.add_parser(
             name, help=summary, description=summary, epilog=epilog, allow_abbrev=False
         )
-        added.set_defaults(handler=handler, takes_rest=bool(epilog))
+        added.set_defaults(handler=handler, parser=added)
         for option, settings in options.items():
             added.add_argument(f"--{option}", **settings)
         return added
@@ -148,13 +148,32 @@ def parse(argv: list[str]) -> Namespace:
     verify.add_argument("package", metavar="FILE.zip", type=Path)
     verify.add_argument("--key", metavar="PUBLIC", type=Path, help="the public key that must have signed it")
 
+    sim = commands.add_parser("sim", help="build and run your own C programs against the simulator")
+    commands = sim.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    api = {
+        "api": {"metavar": "NAME", "help": "the API to simulate (default: that of a bench with no api key)"}
+    }
+    sim_sdk = command("sdk", "sim:sdk", "write headers, libraries and models to build against", api)
+    sim_sdk.add_argument("out", type=Path, metavar="OUT")
+    sim_sdk.add_argument("--cc", default="cc", help="a compiler for 64-bit Linux (default: cc)")
+    sim_exec = command(
+        "exec", "sim:execute", "run a program against simulated boards", api, "The program follows --."
+    )
+    sim_exec.add_argument(
+        "--sdk", type=Path, metavar="OUT", help="put this SDK's libraries on the program's path"
+    )
+    sim_exec.add_argument("--board", help="where the program runs (default: rc, or an EP if it is a service)")
+    sim_exec.add_argument("--socket", type=Path, help="share one simulation among all that name this path")
+
     split = argv.index("--") if "--" in argv else len(argv)
     options, unknown = parser.parse_known_args(argv[:split])
     options.rest = argv[split + 1 :]
     if hasattr(options, "suites"):  # argparse takes only the first run of them
         options.suites += [word for word in unknown if not word.startswith("-")]
         unknown = [word for word in unknown if word.startswith("-")]
-    if unknown or (options.rest and not options.takes_rest):
-        chosen = commands.choices[options.command]
-        chosen.error(f"unrecognized arguments: {' '.join(unknown or options.rest)}. {chosen.epilog}".strip())
+    if unknown or (options.rest and not options.parser.epilog):
+        chosen = options.parser
+        chosen.error(
+            f"unrecognized arguments: {' '.join(unknown or options.rest)}. {chosen.epilog or ''}".strip()
+        )
     return options

@@ -133,7 +133,7 @@ def _check_bench(options: Namespace, sitting: _Sitting) -> str:
     """Returns its API. All that would make the run pointless is found out here, before it."""
     with one_bench(options) as bench:
         options.bench, api, identity = [bench.name], bench.api, suite_identity(bench.api)
-        if not find_release(api, identity[f"suite {api.name}"]):
+        if not api.has_suite or not find_release(api, identity.get(f"suite {api.name}", "")):
             raise ConfigError(
                 f"the {api.name} suite is not that of a release", "certify with an unmodified hil"
             )

@@ -33,7 +33,9 @@ def targets(names: list[str]) -> list[str]:
         suite, _, inside = file.partition("/")
         if suite.lower() not in api_entries() and os.path.exists(file):
             path = Path(file).absolute()
-        elif not (path := find_api(suite.lower()).suite / inside).exists():
+        elif not (api := find_api(suite.lower())).has_suite:
+            raise ConfigError(f"{api.name} has no suite of its own", "name the file or folder of your tests")
+        elif not (path := api.suite / inside).exists():
             raise ConfigError(f"the suite {suite} has no {inside}", f"`hil list {suite}` shows its tests")
         found.append(f"{path}{separator}{test}")
     return found

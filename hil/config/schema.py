@@ -55,7 +55,7 @@ HostPath = Annotated[Path, AfterValidator(_beside_the_file)]
 HostPaths = Annotated[list[HostPath], BeforeValidator(_one_or_more)]
 BoardPath = Annotated[str, _checked(r"(?s)/.+", "must be an absolute path on the board, such as /tmp/hil")]
 Name = Annotated[str, _checked(r"\w[\w.+ -]*", "a name holds letters, digits, spaces and . _ + - only")]
-Variable = Annotated[str, _checked(r"[A-Za-z_][A-Za-z0-9_]*", "is no name for an environment variable")]
+Variable = Annotated[str, _checked(r"[A-Za-z_][A-Za-z0-9_]*", "must be a name of letters, digits and _")]
 CommandLine = Annotated[str, AfterValidator(_command_line)]
 Lines = Annotated[list[str], BeforeValidator(_one_or_more)]
 Words = Annotated[list[CommandLine], BeforeValidator(_one_or_more)]
@@ -177,6 +177,10 @@ class SdkConfig(Section):
     cflags: Words = []
     libs: Words = []
     """Libraries to link besides the API's own: `m`, `-lm` or a file."""
+    headers: Lines = []
+    """For a C API of your own: the headers that declare it."""
+    functions: Annotated[list[Variable], BeforeValidator(_one_or_more)] = []
+    """For a C API of your own: the functions to call."""
     deploy: HostPaths = []
     """Libraries to copy to the boards. Default: use the boards' own."""
 
@@ -228,6 +232,8 @@ class BenchConfig(Section):
     sdk: SdkConfig | None = None
     programs: dict[Name, HostPath] = {}
     models: dict[Name, ModelConfig] = {}
+    settings: dict[str, Any] = {}
+    """What the API's own page lists."""
     faults: dict[Name, FaultConfig] = {}
     boards: Annotated[dict[Name, BoardConfig], Field(min_length=1)]
     """EPs are numbered in this order."""
@@ -237,6 +243,14 @@ class BenchConfig(Section):
     """Seconds allowed for a service to come up."""
     lock_timeout: Annotated[float, Field(ge=0, le=7 * 86400)] = 600
     """Seconds to wait for another run to release the boards."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _own_api_by_its_headers(cls, entries: Any) -> Any:
+        own = (
+            isinstance(entries, dict) and isinstance(entries.get("sdk"), dict) and "headers" in entries["sdk"]
+        )
+        return {"api": "capi", **entries} if own else entries
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hil.agent.abi import Abi
-from hil.board.base import Board, Source
+from hil.board.base import SIMULATOR_MARK, Board, Place, Source
 from hil.board.process import Process
 from hil.board.transfer import cannot_fetch
 from hil.config.schema import BoardConfig
@@ -18,10 +18,14 @@ from hil.sim.process import SimProcess
 from hil.storage import replacing
 from hil.transport.base import Completed
 
-PROGRAM_MARK = b"#!hil-simulator "
-"""A file that starts with this, and then a name, runs the simulated program of that name."""
+_PROGRAM = re.compile(rb"#!/bin/sh\n" + SIMULATOR_MARK.encode() + rb"(\S+)")
 _QUOTED = re.compile(r"""'[^']*'|"[^"$`\\]*\"""")
 _SHELL_SYNTAX = re.compile(r"[|&;<>()$`*?\n]")
+
+
+def program_script(name: str, runner: str = "hil-sim-run") -> bytes:
+    """A file that runs the simulated program of this name: here by its second line, on a real board by its third."""
+    return f'#!/bin/sh\n{SIMULATOR_MARK}{name}\nrun={shlex.quote(runner)}; exec "${{HIL_SIM_RUN:-$run}}" {name} "$@"\n'.encode()
 
 
 class SimBoard(Board):
@@ -42,38 +46,33 @@ class SimBoard(Board):
         self.processes.append(process := SimProcess(self, name))
         return process
 
-    def read_file(self, path: str) -> bytes | None:
-        return self.files.get(posixpath.normpath(path))
-
     def holdings(self, process: Process) -> dict[str, int]:
         assert isinstance(process, SimProcess)
         return {"threads": process.threads, "open files": process.open_files}
 
-    def _start(self, command: str, name: str) -> Process:
+    def _start(self, command: str, name: str, place: Place) -> SimProcess:
         words = (
             []
             if _SHELL_SYNTAX.search(_QUOTED.sub("", command))
             else shlex.split(command.removeprefix("exec "))
         )
-        content = self.files.get(words[0], b"") if words else b""
-        known_as = (
-            content.removeprefix(PROGRAM_MARK).decode().strip() if content.startswith(PROGRAM_MARK) else None
-        )
-        if not words or not (program := self.programs.get(known_as or words[0])):
+        words = words[1:] if words[:1] in (["sh"], ["bash"]) else words
+        process = SimProcess(self, name)
+        process.folder, process.environment = place.cwd or "/", dict(place.env)
+        script = _PROGRAM.match(process.read_file(words[0]) or b"") if words else None
+        if not words or not (program := self.programs.get(script[1].decode() if script else words[0])):
             raise Unsupported(
                 f"the simulator has no shell, and cannot run `{command}`",
                 f"run this on boards; the simulator knows {', '.join(APPLETS)}",
                 board=self.name,
             )
-        process = SimProcess(self, name)
         if (status := process.guarded(lambda: program(process, words[1:]))) is not None:
             process.exit(status)
         return process
 
-    def _run(self, command: str, timeout: float) -> Completed:
+    def _run(self, command: str, timeout: float, place: Place) -> Completed:
         begun = self.clock.now()
-        with self._start(command, command[:40]) as process:
-            assert isinstance(process, SimProcess)
+        with self._start(command, command[:40], place) as process:
             if not process.ended_within(timeout) or self.clock.now() - begun > timeout:
                 raise CommandTimeout(f"`{command}` did not end within {timeout:g} s", board=self.name)
             return Completed(process.wait(), process.output, bytes(process.errors))

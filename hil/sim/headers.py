@@ -10,8 +10,8 @@ U32 = Int("unsigned int", 4, signed=False)
 U64 = Int("unsigned long long", 8, signed=False)
 
 
-def pointer(target: CType = VOID) -> Pointer:
-    return Pointer(f"{target.name} *", 8, target)
+def pointer(target: CType = VOID, *, const: bool = False) -> Pointer:
+    return Pointer(f"{'const ' * const}{target.name} *", 8, target)
 
 
 def _alignment(kind: CType) -> int:

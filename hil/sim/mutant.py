@@ -1,9 +1,12 @@
 """Change a simulated model from outside, to see whether the suite notices."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
+
+from hil.sim.memory import Fault
+from hil.sim.refusal import Refusal
 
 Change = tuple[object, str, Callable[..., Any]]
 """A class or module, one of its functions, and a stand-in that gets the real one before the arguments."""
@@ -29,8 +32,8 @@ class Mutant:
                 setattr(owner, name, original)
 
 
-def fault(name: str, breaks: str, *changes: Change) -> Mutant:
-    return Mutant(name, breaks, changes)
+def fault(name: str, breaks: str, *changes: Change, **settings: int) -> Mutant:
+    return Mutant(name, breaks, changes, settings)
 
 
 def variation(name: str, *changes: Change, **settings: int) -> Mutant:
@@ -64,3 +67,32 @@ def argument_of(owner: object, method: str, position: int, alter: Callable[[Any]
 def then(_effect: object, result: Any) -> Any:
     """Lets a lambda do one thing and return another."""
     return result
+
+
+def refuses_when(owner: object, method: str, condition: Callable[..., object], code: object) -> Change:
+    def check(real: Any, *arguments: Any, **keywords: Any) -> Any:
+        if condition(*arguments):
+            raise Refusal(code)
+        return real(*arguments, **keywords)
+
+    return owner, method, check
+
+
+def crashes_when(owner: object, method: str, condition: Callable[..., object]) -> Change:
+    def check(real: Any, *arguments: Any, **keywords: Any) -> Any:
+        if condition(*arguments):
+            raise Fault
+        return real(*arguments, **keywords)
+
+    return owner, method, check
+
+
+def tolerates(owner: object, method: str, instead: Callable[..., Any] = lambda *_: None) -> Change:
+    """Where the method would refuse, it carries on with this result."""
+
+    def forgive(real: Any, *arguments: Any, **keywords: Any) -> Any:
+        with suppress(Refusal):
+            return real(*arguments, **keywords)
+        return instead(*arguments)
+
+    return owner, method, forgive

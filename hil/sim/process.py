@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import posixpath
 import signal as signals
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -43,7 +44,9 @@ class SimProcess(Process):
         self.threads, self.open_files = 1, 3
         self._paused = False
         self._held: list[Signal] = []
-        self.library = board.load_library(self)
+        self.folder = "/"
+        self.environment: dict[str, str] = {}
+        self.library: Any = board.load_library(self)
 
     @property
     def alive(self) -> bool:
@@ -59,6 +62,19 @@ class SimProcess(Process):
 
     def print(self, line: str) -> None:
         self.printed(line.encode() + b"\n")
+
+    def complain(self, line: str) -> None:
+        self.errors += line.encode() + b"\n"
+
+    def resolve(self, path: str) -> str:
+        return posixpath.normpath(posixpath.join(self.folder, path))
+
+    def read_file(self, path: str) -> bytes | None:
+        return self.host.files.get(self.resolve(path))
+
+    def write_file(self, path: str, content: bytes) -> bool:
+        self.host.files[self.resolve(path)] = content
+        return True
 
     def exit(self, status: int) -> None:
         if self.alive:

@@ -72,7 +72,7 @@ class Shell(Protocol):
 
 
 def exports(env: Mapping[str, str]) -> str:
-    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
+    return "".join(f"export {shlex.quote(name)}={shlex.quote(value)}\n" for name, value in env.items())
 
 
 def too_much_output(board: str) -> LabError:

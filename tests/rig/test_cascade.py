@@ -198,4 +198,8 @@ def test_binding_needs_no_c_name_that_the_document_lacks():
     used = {name for path in sources for name in re.findall(c_like, path.read_text())}
 
     assert len(used) > 50
-    assert {*used, *INTERFACE.functions, *INTERFACE.types, *INTERFACE.constants} - documented == {"MI_IPU", "MI_SYS", "astMI_"}  # prefixes
+    assert {*used, *INTERFACE.functions, *INTERFACE.types, *INTERFACE.constants} - documented == {
+        "MI_IPU",
+        "MI_SYS",
+        "astMI_",
+    }  # prefixes

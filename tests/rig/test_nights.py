@@ -98,7 +98,9 @@ def labgrid(start_rig, monkeypatch):
 
     class Relay(http.server.BaseHTTPRequestHandler):
         def do_PUT(self):
-            switched.append((list(rig.boards)[int(self.path[1:])], "on" if self.rfile.read(1) == b"1" else "off"))
+            switched.append(
+                (list(rig.boards)[int(self.path[1:])], "on" if self.rfile.read(1) == b"1" else "off")
+            )
             rig("power", *switched[-1])
             self.send_response(200)
             self.end_headers()

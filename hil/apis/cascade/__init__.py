@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hil.agent.abi import Interface
 from hil.apis.cascade.binding import Cascade, Channel, open_cascade
@@ -15,6 +16,10 @@ from hil.bench.simulated import SimBench
 from hil.config.schema import BenchConfig
 from hil.errors import ConfigError
 from hil.sim.mutant import Mutant
+
+if TYPE_CHECKING:
+    from hil.sim.native.sdk import NativeSdk
+    from hil.sim.native.server import Admit
 
 __all__ = ["API", "Cascade", "CascadeError", "Channel", "Err"]
 
@@ -45,6 +50,16 @@ class CascadeApi(Api):
 
     def simulate(self, settings: Mapping[str, int] = {}) -> SimBench:
         return simulate(self, {**SETTINGS, **settings})
+
+    def native_sdk(self) -> "NativeSdk":
+        from hil.apis.cascade.sim.native import SDK
+
+        return SDK
+
+    def serve_natively(self, bench: SimBench) -> "Admit":
+        from hil.apis.cascade.sim.native import serve_eps
+
+        return serve_eps(bench)
 
     def mutants(self) -> Sequence[Mutant]:
         from hil.apis.cascade.sim.faults import FAULTS

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from hil.agent.journal import Call
+from hil.agent.journal import Call, mismatch
 from hil.apis.cascade.names import PREFIX, Err
 from hil.bench.base import Bench
 from hil.errors import ProductFailure
@@ -81,10 +81,6 @@ class CascadeError(ProductFailure):
 
 class HelperError(ProductFailure):
     """An MI_SYS or MI_IPU call failed. The document does not list their codes."""
-
-
-def mismatch(call: Call, expected: str) -> str:
-    return f"{call}\n  expected: {expected}\n  got:      {call.result}"
 
 
 @dataclass

@@ -6,9 +6,9 @@ from typing import Any
 
 from hil.agent.abi import Abi
 from hil.agent.base import PendingCall
-from hil.agent.journal import Call
+from hil.agent.journal import Call, mismatch
 from hil.agent.view import View
-from hil.apis.cascade.codes import CascadeError, HelperError, mismatch
+from hil.apis.cascade.codes import CascadeError, HelperError
 from hil.apis.cascade.names import EP_MODE, LATER_FUNCTIONS, PREFIX, RC_MODE, Err
 from hil.bench.base import Bench
 from hil.board.base import Board

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from hil.apis.cascade.names import MAX_SOCS, Err
 from hil.apis.cascade.sim.fabric import Fabric
 from hil.apis.cascade.sim.network import CHIP, Network
-from hil.apis.cascade.sim.refusal import Refusal, require
 from hil.apis.cascade.sim.service import Service, Session
 from hil.sim.memory import DeviceMemory
 from hil.sim.process import SimProcess
+from hil.sim.refusal import Refusal, require
 
 Span = tuple[int, int]
 """A physical address and a size."""

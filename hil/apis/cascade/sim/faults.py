@@ -12,17 +12,20 @@ from hil.apis.cascade.sim import network
 from hil.apis.cascade.sim.device import Channel, Device
 from hil.apis.cascade.sim.firmware import Firmware
 from hil.apis.cascade.sim.network import BUNDLED
-from hil.apis.cascade.sim.seeding import (
-    code_instead,
-    crashes_on_null,
-    crashes_when,
-    in_headers,
-    refuses_when,
-    tolerates,
-)
+from hil.apis.cascade.sim.seeding import code_instead, crashes_on_null, in_headers
 from hil.apis.cascade.sim.service import Service, Session, Settings
 from hil.sim.headers import U32, U64
-from hil.sim.mutant import Change, argument_of, does_nothing, fault, result_of, then
+from hil.sim.mutant import (
+    Change,
+    argument_of,
+    crashes_when,
+    does_nothing,
+    fault,
+    refuses_when,
+    result_of,
+    then,
+    tolerates,
+)
 from hil.sim.process import Blocked
 
 
@@ -158,7 +161,7 @@ FLOW = (
     fault(
         "tensor-description-fails",
         "CAS-FLOW-001",
-        refuses_when(Firmware, "GetInOutTensorDesc", lambda *_: True),
+        refuses_when(Firmware, "GetInOutTensorDesc", lambda *_: True, Err.FAIL),
     ),
     fault("invoke-does-nothing", "CAS-FLOW-001", does_nothing(Device, "write_outputs")),
     fault(
@@ -169,7 +172,7 @@ FLOW = (
     fault(
         "zero-threads-refused",
         "CAS-FLOW-003",
-        refuses_when(Firmware, "RunService", lambda _, c: c and not c.u32MaxWorkThread),
+        refuses_when(Firmware, "RunService", lambda _, c: c and not c.u32MaxWorkThread, Err.FAIL),
     ),
     fault(
         "missing-model-replaced",
@@ -182,7 +185,7 @@ STATIC_INFO = (
     fault(
         "static-info-needs-a-device",
         "CAS-INFO-001",
-        refuses_when(Firmware, "GetOfflineStaticInfo", lambda this, *_: not this.device),
+        refuses_when(Firmware, "GetOfflineStaticInfo", lambda this, *_: not this.device, Err.FAIL),
     ),
     fault("soc-count-leaves-out-the-rc", "CAS-INFO-002", _info("u32SocNum", lambda count: count - 1)),
     fault("soc-count-one-too-many", "CAS-INFO-002", _info("u32SocNum", lambda count: min(count + 1, 3))),
@@ -219,7 +222,10 @@ DEVICE = (
         "device-needs-ipu-attributes",
         "CAS-DEV-001",
         refuses_when(
-            Firmware, "CreateDevice", lambda _, a, *__: a and not a.stIPUDevAttr.u32MaxVariableBufSize
+            Firmware,
+            "CreateDevice",
+            lambda _, a, *__: a and not a.stIPUDevAttr.u32MaxVariableBufSize,
+            Err.FAIL,
         ),
     ),
     fault("destroy-keeps-ep-busy", "CAS-DEV-002", does_nothing(Device, "disconnect")),
@@ -343,7 +349,7 @@ CHANNEL = (
     fault(
         "queue-depth-refused",
         "CAS-CHN-010",
-        refuses_when(Firmware, "CreateCHN", lambda _, __, a, *___: a and a.u32InputBufDepth),
+        refuses_when(Firmware, "CreateCHN", lambda _, __, a, *___: a and a.u32InputBufDepth, Err.FAIL),
     ),
     fault(
         "damaged-model-gives-odd-code", "CAS-CHN-011", code_instead(Err.MODEL_CORRUPTED, 0x7F, "CreateCHN")
@@ -384,7 +390,7 @@ INFERENCE = (
     fault(
         "last-subnet-refused",
         "CAS-RUN-003",
-        refuses_when(Device, "check_subnet", lambda _, n, subnet: 0 < subnet == len(n.subnets) - 1),
+        refuses_when(Device, "check_subnet", lambda _, n, subnet: 0 < subnet == len(n.subnets) - 1, Err.FAIL),
     ),
     fault("only-first-item-runs", "CAS-RUN-004", result_of(Firmware, "items", lambda items, *_: items[:1])),
     fault(
@@ -393,7 +399,9 @@ INFERENCE = (
         result_of(Firmware, "items", lambda items, *_: [(items[0][0], out) for _, out in items]),
     ),
     fault(
-        "batch-refused", "CAS-RUN-004", refuses_when(Firmware, "items", lambda _, __, size, *___: size > 1)
+        "batch-refused",
+        "CAS-RUN-004",
+        refuses_when(Firmware, "items", lambda _, __, size, *___: size > 1, Err.FAIL),
     ),
     fault(
         "first-output-cached",
@@ -416,12 +424,12 @@ INFERENCE = (
     fault(
         "negative-priority-refused",
         "CAS-RUN-007",
-        refuses_when(Firmware, "check_priority", lambda _, priority: priority < 0),
+        refuses_when(Firmware, "check_priority", lambda _, priority: priority < 0, Err.FAIL),
     ),
     fault(
         "top-priority-refused",
         "CAS-RUN-007",
-        refuses_when(Firmware, "check_priority", lambda _, priority: priority == 39),
+        refuses_when(Firmware, "check_priority", lambda _, priority: priority == 39, Err.FAIL),
     ),
     fault("runtime-info-not-filled", "CAS-RUN-008", does_nothing(Firmware, "report")),
     fault(
@@ -614,13 +622,13 @@ SERVICE = (
     fault(
         "example-config-refused",
         "CAS-SVC-001",
-        refuses_when(Firmware, "RunService", lambda _, c: c and c.u32MaxWorkThread == 4),
+        refuses_when(Firmware, "RunService", lambda _, c: c and c.u32MaxWorkThread == 4, Err.FAIL),
     ),
     fault("null-config-crashes", "CAS-SVC-002", crashes_on_null("RunService", 0)),
     fault(
         "null-config-refused",
         "CAS-SVC-002",
-        refuses_when(Firmware, "RunService", lambda _, config: config is None),
+        refuses_when(Firmware, "RunService", lambda _, config: config is None, Err.FAIL),
     ),
     fault(
         "one-thread-never-answers",
@@ -639,7 +647,9 @@ SERVICE = (
         "CAS-SVC-005",
         (Service, "stop", lambda real, this: then(this.session and this.session.blocks.clear(), real)(this)),
     ),
-    fault("service-runs-once-only", "CAS-SVC-006", refuses_when(Firmware, "RunService", _from_call(2))),
+    fault(
+        "service-runs-once-only", "CAS-SVC-006", refuses_when(Firmware, "RunService", _from_call(2), Err.FAIL)
+    ),
     fault(
         "dead-rc-holds-the-ep",
         "CAS-SVC-007",

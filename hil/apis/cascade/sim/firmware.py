@@ -12,10 +12,10 @@ from hil.apis.cascade.sim.device import IPU_SPEED, Channel, Device, Node, Span
 from hil.apis.cascade.sim.fabric import Fabric
 from hil.apis.cascade.sim.headers import MAX_BATCH_TENSORS
 from hil.apis.cascade.sim.network import Network, Read, Sizes
-from hil.apis.cascade.sim.refusal import Refusal, require
 from hil.apis.cascade.sim.service import Service, Settings
 from hil.apis.cascade.sim.system import System
 from hil.sim.process import Blocked, SimProcess
+from hil.sim.refusal import Refusal, require
 
 ReadFunction = Callable[[int, int, int, View | None], int] | None
 RC_MODE, EP_MODE = 0, 1
@@ -73,7 +73,7 @@ class Firmware(System):
     def open_model(self, function: ReadFunction, context: View | None) -> Read:
         if function:
             return partial(self.read_through, function, context)
-        content = self.process.host.read_file(self.process.memory.text_at(address_of(self.given(context))))
+        content = self.process.read_file(self.process.memory.text_at(address_of(self.given(context))))
         require(content is not None, Err.FILE_OPERATION)
         return partial(self.read_from, content or b"")
 

@@ -62,7 +62,7 @@ def declare(settings: Mapping[str, int]) -> Abi:
         "GetRemoteInputBuf": (U32, U32, pointer(transfer)),
         "DestroyCHN": (U32, mode),
         "DestroyDevice": (mode,),
-        "RunService": (pointer(service),),
+        "RunService": (pointer(service, const=True),),
         "StopService": (),
     }.items():
         h.function(names.PREFIX + name, INT, *parameters)

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
 
 from hil.apis.cascade.names import Err
-from hil.apis.cascade.sim.refusal import require
+from hil.sim.refusal import require
 
 CHIP = "sim-1"
 _MAGIC = b"HILSIMNN"

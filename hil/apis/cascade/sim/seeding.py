@@ -1,16 +1,13 @@
 """Common ways to change the simulated firmware, for faults and for lawful variations."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from hil.agent.abi import Abi
 from hil.apis.cascade.names import Err
 from hil.apis.cascade.sim import headers
 from hil.apis.cascade.sim.firmware import Firmware
-from hil.apis.cascade.sim.refusal import Refusal
-from hil.sim.memory import Fault
-from hil.sim.mutant import Change, result_of, then
+from hil.sim.mutant import Change, crashes_when, result_of, then
 
 
 def in_headers(edit: Callable[[Abi], object]) -> Change:
@@ -28,36 +25,5 @@ def code_instead(code: Err, other: Err | int, function: str = "") -> Change:
     return Firmware, "error_number", error_number
 
 
-def refuses_when(
-    owner: object, method: str, condition: Callable[..., object], code: Err = Err.FAIL
-) -> Change:
-    def check(real: Any, *arguments: Any, **keywords: Any) -> Any:
-        if condition(*arguments):
-            raise Refusal(code)
-        return real(*arguments, **keywords)
-
-    return owner, method, check
-
-
-def crashes_when(owner: object, method: str, condition: Callable[..., object]) -> Change:
-    def check(real: Any, *arguments: Any, **keywords: Any) -> Any:
-        if condition(*arguments):
-            raise Fault
-        return real(*arguments, **keywords)
-
-    return owner, method, check
-
-
 def crashes_on_null(function: str, position: int) -> Change:
     return crashes_when(Firmware, function, lambda _firmware, *arguments: arguments[position] is None)
-
-
-def tolerates(owner: object, method: str, instead: Callable[..., Any] = lambda *_: None) -> Change:
-    """Where the method would refuse, it carries on with this result."""
-
-    def forgive(real: Any, *arguments: Any, **keywords: Any) -> Any:
-        with suppress(Refusal):
-            return real(*arguments, **keywords)
-        return instead(*arguments)
-
-    return owner, method, forgive

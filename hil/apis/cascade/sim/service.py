@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from hil.apis.cascade.names import Err
 from hil.apis.cascade.sim.fabric import Fabric
-from hil.apis.cascade.sim.refusal import Refusal, require
 from hil.sim.process import Blocked, SimProcess
+from hil.sim.refusal import Refusal, require
 
 ANSWER_TIMEOUT = 3.0
 

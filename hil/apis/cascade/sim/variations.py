@@ -10,10 +10,18 @@ from hil.apis.cascade.names import Err
 from hil.apis.cascade.sim import network
 from hil.apis.cascade.sim.device import Channel, Device
 from hil.apis.cascade.sim.firmware import Firmware
-from hil.apis.cascade.sim.refusal import require
-from hil.apis.cascade.sim.seeding import code_instead, in_headers, refuses_when, tolerates
+from hil.apis.cascade.sim.seeding import code_instead, in_headers
 from hil.apis.cascade.sim.service import Service, Session
-from hil.sim.mutant import Change, does_nothing, result_of, then, variation
+from hil.sim.mutant import (
+    Change,
+    does_nothing,
+    refuses_when,
+    result_of,
+    then,
+    tolerates,
+    variation,
+)
+from hil.sim.refusal import require
 
 
 def _rotate_open_layouts(abi: Abi) -> None:
@@ -160,7 +168,9 @@ VARIATIONS = (
     ),
     variation(
         "destroy-refuses-open-channels",
-        refuses_when(Firmware, "DestroyDevice", lambda this, _: this.device and this.device.channels),
+        refuses_when(
+            Firmware, "DestroyDevice", lambda this, _: this.device and this.device.channels, Err.FAIL
+        ),
     ),
     variation("any-priority-is-taken", tolerates(Firmware, "check_priority")),
     variation(

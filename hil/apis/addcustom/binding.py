@@ -1,0 +1,119 @@
+"""Run the sample's scripts in a scratch copy, and check their arithmetic independently."""
+
+import shlex
+import struct
+from functools import cached_property
+from typing import Literal
+
+from hil.bench.base import Bench
+from hil.config.schema import BoardPath, CommandLine, Seconds, Section
+from hil.errors import CommandTimeout, ProductFailure
+from hil.text import last_lines
+from hil.transport.base import Completed
+
+DATA_FILES = ("input/input_x.bin", "input/input_y.bin", "output/output_z.bin")
+_HALF_STEP = 2**-10  # one unit in the last place, so that any rounding of the sum is right
+
+
+class Settings(Section):
+    sample: BoardPath
+    """The AddCustomSample folder. It is copied, and never changed."""
+    cann: BoardPath
+    """The toolkit."""
+    soc: str = "Ascend310B4"
+    """Ascend, then the name that `npu-smi info` shows."""
+    modes: list[Literal["cpu", "sim", "npu"]] = ["cpu", "npu"]
+    plain_310: bool = False
+    """True for a chip with no letter after 310."""
+    install: bool = False
+    """Also build the framework project and install it, which changes the toolkit."""
+    kernel: str = "KernelLaunch/AddCustom"
+    framework: str = "FrameworkLaunch/AddCustom"
+    invocation: str = "FrameworkLaunch/AclNNInvocation"
+    tiling_header: str = "op_host/add_custom_tiling.h"
+    kernel_command: CommandLine = "bash run.sh -r {mode} -v {soc}"
+    build_command: CommandLine = "bash build.sh"
+    invocation_command: CommandLine = "bash run.sh"
+    timeout: Seconds = 1800
+    """For each script."""
+
+
+def halves(data: bytes) -> tuple[float, ...]:
+    return struct.unpack_from(f"<{len(data) // 2}e", data)
+
+
+class AddCustom:
+    def __init__(self, bench: Bench) -> None:
+        self.bench, self._board = bench, bench.rc
+        self.settings: Settings = bench.settings
+
+    @cached_property
+    def scratch(self) -> str:
+        """Also the scripts' HOME, since one of them empties a folder there."""
+        folder = self._board.path("addcustom")
+        for command in (
+            ["rm", "-rf", folder],
+            ["mkdir", "-p", self._board.workdir],
+            ["cp", "-RL", self.settings.sample, folder],
+        ):
+            self._board.run(command, self.settings.timeout, check=True)
+        return folder
+
+    def source(self, path: str) -> str:
+        return self._board.read(f"{self.settings.sample}/{path}").decode(errors="replace")
+
+    def script(self, folder: str, command: str | list[str]) -> Completed:
+        """Data of an earlier run goes first, so that it cannot pass for this one's."""
+        folder, cann = f"{self.scratch}/{folder}", self.settings.cann
+        self._board.run(["rm", "-f", *(f"{folder}/{name}" for name in DATA_FILES)], check=True)
+        env = {
+            "HOME": self.scratch,
+            "ASCEND_INSTALL_PATH": cann,
+            "ASCEND_HOME_PATH": cann,
+            "ASCEND_OPP_PATH": f"{cann}/opp",
+        }
+        try:
+            return self._board.run(
+                shlex.split(command) if isinstance(command, str) else command,
+                self.settings.timeout,
+                cwd=folder,
+                env=env,
+            )
+        except CommandTimeout as hang:
+            raise ProductFailure(hang.cause) from None
+
+    def launch_kernel(self, mode: str, soc: str | None = None) -> Completed:
+        words = [
+            word.replace("{mode}", mode).replace("{soc}", soc or self.settings.soc)
+            for word in shlex.split(self.settings.kernel_command)
+        ]
+        return self.script(self.settings.kernel, words)
+
+    def install(self) -> None:
+        project = self.settings.framework
+        self.expect_success(self.script(project, self.settings.build_command), "")
+        built = self._board.run(["ls", f"{self.scratch}/{project}/build_out"]).stdout.split()
+        if not (packages := [name for name in built if name.endswith(".run")]):
+            raise ProductFailure("the build left no .run package in build_out")
+        self.expect_success(self.script(project, [f"build_out/{packages[0]}", "--quiet"]), "SUCCESS")
+
+    def expect_success(self, done: Completed, words: str = "test pass") -> None:
+        """The sample carries on after an aclError, so its status and its words are not enough."""
+        output = done.stdout + done.stderr
+        if done.returncode or words not in output or "aclError:" in output:
+            raise ProductFailure(
+                f"the script did not succeed (status {done.returncode}):\n{last_lines(output)}"
+            )
+
+    def expect_sum(self, folder: str) -> None:
+        """The sample's own check lets 16 wrong elements through."""
+        read = [
+            self._board.run(["cat", f"{self.scratch}/{folder}/{name}"]).stdout_bytes for name in DATA_FILES
+        ]
+        if len(set(map(len, read))) != 1 or not read[0]:
+            raise ProductFailure(
+                f"x, y and z should be files of one size, and have {list(map(len, read))} bytes"
+            )
+        for index, (x, y, z) in enumerate(zip(*map(halves, read), strict=True)):
+            if not abs(z - (x + y)) <= abs(x + y) * _HALF_STEP:
+                raise ProductFailure(f"element {index} of z is wrong\n  expected: {x} + {y}\n  got:      {z}")

@@ -1,0 +1,122 @@
+"""A simulated sample and toolkit: the scripts' checks and messages, and the tiled half-precision pipeline."""
+
+import getopt
+import random
+import re
+import struct
+from collections import deque
+from collections.abc import Mapping, Sequence
+
+from hil.apis.addcustom.binding import DATA_FILES, halves
+from hil.bench.api import Api
+from hil.bench.simulated import ROOT, SimBench
+from hil.sim.board import program_script
+from hil.sim.headers import Headers
+from hil.sim.process import SimProcess
+
+LENGTH, TILE, QUEUE_DEPTH = 8 * 2048, 128, 2
+_INSTALLED = "vendors/customize/op_api/lib/libcust_opapi.so"
+
+
+def _pack(values: Sequence[float]) -> bytes:
+    return struct.pack(f"<{len(values)}e", *values)
+
+
+class Sample:
+    def __init__(self, settings: Mapping[str, int]) -> None:
+        self.plain_310 = bool(settings["addcustom_plain_310"])
+        self._random = random.Random(0)
+        self._installed_for: set[str] = set()
+
+    def outline(self) -> bytes:
+        return b"// Simulated. KernelAdd: Init, Process; CopyIn -> VECIN -> Compute -> VECOUT -> CopyOut\n"
+
+    def tiling(self) -> bytes:
+        return b"// Simulated. Tiling: totalLength, tileNum\n"
+
+    def knows(self, mode: str, soc: str) -> bool:
+        return mode in ("cpu", "sim", "npu") and bool(re.fullmatch(r"Ascend(310B[1-4]|310P[13]|910\w+)", soc))
+
+    def raises_exception(self, mode: str) -> bool:
+        return self.plain_310 and mode == "npu"
+
+    def compute(self, x: Sequence[float], y: Sequence[float]) -> list[float]:
+        return [a + b for a, b in zip(x, y, strict=True)]
+
+    def kernel(self, x: Sequence[float], y: Sequence[float]) -> list[float]:
+        """Tile by tile. Compute runs when the queue is full, so it trails CopyIn as on the chip."""
+        z: list[float] = []
+        queue: deque[tuple[Sequence[float], Sequence[float]]] = deque()
+        for start in range(0, len(x), TILE):
+            queue.append((x[start : start + TILE], y[start : start + TILE]))
+            while len(queue) == QUEUE_DEPTH or (queue and start + TILE >= len(x)):
+                z += self.compute(*queue.popleft())
+        return z
+
+    def announce(self, process: SimProcess, wrong: int) -> int:
+        process.print(f"error ratio: {wrong / LENGTH:.4f}")
+        process.print("test pass" if wrong <= LENGTH // 1000 else "[ERROR] result error")
+        return int(wrong > LENGTH // 1000)
+
+    def add(self, process: SimProcess, mode: str) -> int:
+        inputs = [_pack([1 + 99 * self._random.random() for _ in range(LENGTH)]) for _ in "xy"]
+        x, y = map(halves, inputs)
+        if failed := self.raises_exception(mode):
+            process.complain("main.cpp:1 aclError:507015")
+        z = _pack([0] * LENGTH if failed else self.kernel(x, y))
+        for name, data in zip(DATA_FILES, (*inputs, z), strict=True):
+            process.write_file(name, data)
+        return self.announce(
+            process, sum(abs(c - a - b) > 1e-3 * (a + b) for a, b, c in zip(x, y, halves(z), strict=True))
+        )
+
+    def launch_kernel(self, process: SimProcess, arguments: list[str]) -> int:
+        options = dict(getopt.getopt(arguments, "r:v:i:")[0])
+        if not self.knows(mode := options.get("-r", ""), options.get("-v", "")):
+            process.print("ERROR: unknown run mode or SoC")
+            return 255
+        return self.add(process, mode)
+
+    def build(self, process: SimProcess, _arguments: list[str]) -> int:
+        runner = re.search(rb"run=(\S+);", process.read_file("build.sh") or b"")
+        package = program_script(
+            "addcustom-install", runner[1].decode().strip("'") if runner else "hil-sim-run"
+        )
+        return int(not process.write_file("build_out/custom_opp_simulated.run", package))
+
+    def install(self, process: SimProcess, _arguments: list[str]) -> int:
+        self._installed_for.add(process.environment.get("ASCEND_OPP_PATH", ""))
+        process.print("SUCCESS")
+        return 0
+
+    def invoke(self, process: SimProcess, _arguments: list[str]) -> int:
+        if process.environment.get("ASCEND_OPP_PATH", "") not in self._installed_for:
+            process.complain(f"cannot find {_INSTALLED}")
+            return 1
+        return self.add(process, "npu")
+
+
+def simulate(api: Api, settings: Mapping[str, int]) -> SimBench:
+    sample, full = Sample(settings), not settings["addcustom_least_bench"]
+    tools = {
+        "addcustom-kernel": sample.launch_kernel,
+        "addcustom-build": sample.build,
+        "addcustom-install": sample.install,
+        "addcustom-invoke": sample.invoke,
+    }
+    tree: dict[str, bytes | str] = {
+        "sample/KernelLaunch/AddCustom/run.sh": "addcustom-kernel",
+        "sample/KernelLaunch/AddCustom/add_custom.cpp": sample.outline(),
+        "sample/FrameworkLaunch/AddCustom/build.sh": "addcustom-build",
+        "sample/FrameworkLaunch/AddCustom/op_host/add_custom_tiling.h": sample.tiling(),
+        "sample/FrameworkLaunch/AclNNInvocation/run.sh": "addcustom-invoke",
+    }
+    own = {"sample": f"{ROOT}/sample", "cann": f"{ROOT}/cann", "plain_310": sample.plain_310, "install": full}
+    return SimBench(
+        api,
+        Headers().abi,
+        lambda _: None,
+        tools=tools,
+        tree=tree,
+        settings=own | {"modes": ["cpu", "sim", "npu"] if full else ["npu"]},
+    )
