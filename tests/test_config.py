@@ -6,8 +6,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from hil import ConfigError
+from hil.config.editor_schema import json_schema
 from hil.config.load import load_lab
-from hil.config.schema import json_schema
 from tests.conftest import ROOT, run_hil
 
 CLEAN = """benches:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from hil.errors import ProductFailure
 
@@ -30,6 +30,12 @@ class Int(CType):
     values: dict[str, int] = field(default_factory=dict)
     """The names of an enum."""
 
+    def name_of(self, number: int) -> str | None:
+        for name, value in self.values.items():
+            if value == number:
+                return name
+        return None
+
     def wrap(self, number: int) -> int:
         """As C converts it: -1 to an unsigned type is its largest value."""
         bits = 8 * self.size
@@ -53,8 +59,7 @@ class Array(CType):
     count: int
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(NamedTuple):
     type: CType
     offset: int
     bits: tuple[int, int] | None = None

@@ -15,7 +15,7 @@ from hil.agent.abi import BYTE, Abi, CType, Float, Function, Int, MissingFromSdk
 from hil.agent.journal import Call, CallContext, NameResult, plain_result
 from hil.agent.pattern import Pattern
 from hil.agent.stubs import callback_number, callback_type
-from hil.agent.view import Block, View, address_of, assign, decode, fitted, show, type_of
+from hil.agent.view import Block, View, address_of, assign, decode, fitted, is_blank, show, type_of
 from hil.board.process import Process, describe_exit
 from hil.errors import ProductFailure
 from hil.text import last_lines
@@ -242,8 +242,12 @@ class Agent(ABC):
         if not self._is_linked(index := self._indexes[name]):
             raise MissingFromSdk(f"no library on {self.process.board} exports {name}")
         values: list[Any] = []
-        numbers, shown = [], []
+        numbers, shown, outputs = [], [], []
         for position, (kind, value) in enumerate(zip(function.parameters, arguments, strict=True)):
+            if isinstance(value, int) and isinstance(kind, Int):
+                numbers.append(fitted(value, kind))
+                shown.append(kind.name_of(value) or show(value))
+                continue
             if callable(value) and (signature := callback_type(kind)):
                 self._callbacks[callback_number(index, position)] = (signature, value)
                 numbers.append(CALLBACK)
@@ -251,13 +255,10 @@ class Agent(ABC):
                 if isinstance(value, dict):
                     value = self.new(kind.target if isinstance(kind, Pointer) else kind, value)
                 numbers.append(to_number(kind, value := self.pointer_to(value)))
+            if isinstance(value, View) and is_blank(value):
+                outputs.append(value)
             values.append(value)
-            names = (
-                [name for name, number in kind.values.items() if number == value]
-                if isinstance(kind, Int)
-                else ()
-            )
-            shown.append(names[0] if names else show(value))
+            shown.append(show(value))
         if isinstance(function.result, Struct):
             values.append(self.new(function.result))
             numbers.append(address_of(values[-1]))
@@ -268,11 +269,6 @@ class Agent(ABC):
         self._pending[ticket := next(self._tickets)] = pending = PendingCall(
             self, record, function.result, values, on_thread
         )
-        outputs = [
-            value
-            for value in values
-            if isinstance(value, View) and value._block and not value._block.assigned
-        ]
         self._invoke(ticket, index, numbers, on_thread, outputs)
         return pending
 
@@ -302,7 +298,7 @@ def to_number(kind: CType, value: Any) -> int:
         return int.from_bytes(struct.pack(">d", value))
     if isinstance(value, View):
         return address_of(value)
-    if not isinstance(value, int | None):
+    if not (value is None or isinstance(value, int)):
         raise TypeError(f"cannot pass {value!r} as {kind.name}")
     return fitted(value or 0, kind)
 

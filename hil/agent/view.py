@@ -10,6 +10,7 @@ from hil.agent.abi import Abi, Array, CType, Float, Int, Member, Pointer, Struct
 
 _FLOATS = {2: "e", 4: "f", 8: "d"}
 _SHOWN_FIELDS = 10
+_COMPOUND = (Struct, Array)
 
 
 class Memory(Protocol):
@@ -105,7 +106,7 @@ class View:
 
     def _get(self, member: Member, path: str) -> Any:
         kind, address = member.type, self._address + member.offset
-        if isinstance(kind, Struct | Array):
+        if isinstance(kind, _COMPOUND):
             return View(self._memory, kind, address, self._block, path)
         value = decode(kind, self._memory.read(address, kind.size), self._memory.abi)
         if member.bits and isinstance(kind, Int):
@@ -116,8 +117,8 @@ class View:
 
     def _set(self, member: Member, path: str, value: Any) -> None:
         kind, address, memory = member.type, self._address + member.offset, self._memory
-        if isinstance(kind, Struct | Array):
-            if not isinstance(value, bytes | str | View):
+        if isinstance(kind, _COMPOUND):
+            if not isinstance(value, (bytes, str, View)):
                 assign(View(memory, kind, address, self._block, path), value)
                 return
             data = value.encode() + b"\0" if isinstance(value, str) else bytes(value)
@@ -154,6 +155,11 @@ def address_of(view: View) -> int:
 
 def type_of(view: View) -> CType:
     return view._type
+
+
+def is_blank(view: View) -> bool:
+    """Whether nothing was ever set in it, as with an out-parameter."""
+    return view._block is not None and not view._block.assigned
 
 
 def cast(view: View, kind: CType, offset: int = 0) -> View:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -93,6 +93,7 @@ class Api(ABC):
         """What the fixture of this name gives one test, from a clean state."""
 
 
+@cache
 def find_api(name: str) -> Api:
     if name not in api_entries():
         raise ConfigError(

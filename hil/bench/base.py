@@ -122,11 +122,7 @@ class Bench(ABC):
         self.journal.measurements.append(Measurement(name, value, unit, low, high))
 
     def end_test(self) -> None:
-        self.kept = [
-            process
-            for process in self.kept
-            if any(process in board.processes for board in self.boards.values())
-        ]
+        self.kept = [process for process in self.kept if not process.ended]
         for board in self.boards.values():
             board.end_processes(keep=self.kept)
 

@@ -1,5 +1,7 @@
 """The `hil` command. Each subcommand's module is imported only when it runs."""
 
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -14,6 +16,8 @@ INTERRUPTED = 130
 
 def main(argv: list[str] | None = None) -> int:
     options = parse(sys.argv[1:] if argv is None else argv)
+    gc.set_threshold(200_000)  # imports and collection make many objects and little garbage
+    atexit.register(gc.freeze)  # and none of it is worth collecting on the way out
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         module, _, function = options.handler.partition(":")

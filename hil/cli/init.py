@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
-from hil.config.schema import json_schema
+from hil.config.editor_schema import json_schema
 from hil.errors import ConfigError
 
 TEMPLATE = Path(__file__).parent.parent / "config" / "template.yaml"

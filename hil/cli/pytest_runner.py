@@ -10,6 +10,7 @@ from hil.errors import ConfigError
 from hil.registry import api_entries
 
 PACKAGE = Path(__file__).parent.parent
+_UNUSED_PLUGINS = ("doctest", "pastebin", "unittest", "unraisableexception", "threadexception")
 
 
 class _Command:
@@ -44,11 +45,8 @@ def targets(names: list[str]) -> list[str]:
 def run_pytest(paths: list[str], arguments: list[str], *plugins: object) -> int:
     for name in [name for name in os.environ if name.startswith("PYTEST_")]:
         del os.environ[name]
-    own = [
-        Path(path.partition("::")[0])
-        for path in paths
-        if not any(path.startswith(str(top)) for top in (PACKAGE, *(api.suite for api in all_apis())))
-    ]
+    outside = [Path(path.partition("::")[0]) for path in paths if not path.startswith(str(PACKAGE))]
+    own = [path for path in outside if not any(path.is_relative_to(api.suite) for api in all_apis())]
     root = Path(os.path.commonpath([Path.cwd(), *own])) if own else PACKAGE
     quiet = [] if any(word.startswith(("-v", "--verbose", "--co")) for word in arguments) else ["-qq"]
     fixed = [
@@ -68,6 +66,7 @@ def run_pytest(paths: list[str], arguments: list[str], *plugins: object) -> int:
         "-p",
         "allure_pytest.plugin",
     ]
+    loaded += [f"-pno:{name}" for name in _UNUSED_PLUGINS]
     status = pytest.main(
         [*fixed, *loaded, *quiet, "--no-summary", "--no-header", *arguments, *paths], [_Command(), *plugins]
     )

@@ -66,7 +66,7 @@ AnyCase = BeforeValidator(_lower_case)
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 class SshConfig(Section):
@@ -269,20 +269,3 @@ class BoardsFile(Section):
     """The benches of a lab. `${NAME}` reads the environment; paths are relative to this file."""
 
     benches: dict[Name, BenchConfig] = {}
-
-
-def json_schema() -> dict[str, Any]:
-    """The schema for editors, widened to what the loader takes: `${NAME}` anywhere, one item for a list."""
-    schema = BoardsFile.model_json_schema()
-    for section in (schema, *schema["$defs"].values()):
-        for key, rule in section["properties"].items():
-            notes = {note: rule.pop(note) for note in ("description", "default", "title") if note in rule}
-            choices = [rule, {"type": "string", "pattern": r"\$\{"}]
-            if rule.get("type") == "array":
-                choices.append(rule["items"])
-            if key == "labgrid":
-                choices.append({"type": "string"})
-            if "default" in notes:
-                choices.append({"type": "null"})
-            section["properties"][key] = {**notes, "anyOf": choices}
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

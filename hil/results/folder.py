@@ -52,19 +52,19 @@ def _set_aside_earlier_run(folder: Path) -> None:
 
 class RunWriter:
     def __init__(self, folder: Path, run: Run) -> None:
-        self.folder, self.run = folder, run
+        self.folder, self.run, self._path = folder, run, folder / RESULTS_FILE
         self.save()
 
     def save(self) -> None:
         """With `tests` last and one attempt a line, so that `add` need only write at the end."""
         head = self.run.model_dump_json(exclude={"tests"}, indent=1).removesuffix("}").rstrip()
         tests = ",".join(f"\n{_line(attempt)}" for attempt in self.run.tests)
-        write_text(self.folder / RESULTS_FILE, f'{head},\n "tests": [{tests}{_END.decode()}')
+        write_text(self._path, f'{head},\n "tests": [{tests}{_END.decode()}')
 
     def add(self, attempt: Attempt) -> None:
         entry = f"{',' * bool(self.run.tests)}\n{_line(attempt)}".encode() + _END
         self.run.tests.append(attempt)
-        with (self.folder / RESULTS_FILE).open("r+b", buffering=0) as file:
+        with open(self._path, "r+b", buffering=0) as file:
             file.seek(-len(_END), os.SEEK_END)
             file.write(entry)
 

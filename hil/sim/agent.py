@@ -11,7 +11,7 @@ from hil.agent.pattern import Pattern
 from hil.agent.stubs import callback_number
 from hil.agent.view import View
 from hil.errors import LabError
-from hil.sim.memory import PAGE
+from hil.sim.memory import PAGE, Fault
 from hil.sim.process import Blocked, SimProcess
 
 Result = TypeVar("Result")
@@ -24,7 +24,7 @@ class SimAgent(Agent):
         self._names = list(self._indexes)
 
     def write(self, address: int, data: bytes) -> None:
-        self._inside(lambda: self._memory.write(address, data))
+        self._inside(self._memory.write, address, data)
 
     def read_many(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
         return self._inside(lambda: [self._memory.read(address, size) for address, size in ranges])
@@ -63,7 +63,7 @@ class SimAgent(Agent):
         def call_back(position: int, arguments: list[int]) -> int:
             return self._answer_callback(callback_number(index, position), arguments)
 
-        result = self._inside(lambda: self._process.call(name, numbers, call_back))
+        result = self._inside(self._process.call, name, numbers, call_back)
         if isinstance(result, Blocked):
             result.on_return = lambda value: finish(to_number(self.abi.functions[name].result, value))
         else:
@@ -75,10 +75,13 @@ class SimAgent(Agent):
             raise self._crash(self._process.returncode)
         return call.done
 
-    def _inside(self, action: Callable[[], Result]) -> Result:
-        if self._process.alive and not self._process.running:
-            raise Hung(f"the process on {self._process.board} is paused")
-        result: Result = self._process.guarded(action) if self._process.alive else None  # type: ignore[assignment]
-        if (status := self._process.returncode) is not None:
-            raise self._crash(status)
-        return result
+    def _inside(self, action: Callable[..., Result], *arguments: object) -> Result:
+        process = self._process
+        if process.running:
+            try:
+                return action(*arguments)
+            except Fault as fault:
+                process.exit(128 + fault.signal)
+        if (status := process.returncode) is None:
+            raise Hung(f"the process on {process.board} is paused")
+        raise self._crash(status)

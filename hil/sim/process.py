@@ -8,9 +8,8 @@ import signal as signals
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from hil.agent.abi import CType, Function, Pointer, Struct
+from hil.agent.abi import Function, Pointer, Struct
 from hil.agent.base import from_number, to_number
-from hil.agent.stubs import callback_type
 from hil.agent.view import View
 from hil.board.process import Process, Signal
 from hil.sim.memory import AddressSpace, Fault, Mapping, ProcessMemory
@@ -54,7 +53,7 @@ class SimProcess(Process):
 
     @property
     def running(self) -> bool:
-        return self.alive and not self._paused
+        return self._status is None and not self._paused
 
     @property
     def output(self) -> bytes:
@@ -107,21 +106,20 @@ class SimProcess(Process):
     ) -> int | Blocked:
         """Call the library's method of this name. Pointers become Views, or None; callbacks become functions."""
         function = self.memory.abi.functions[name]
-        arguments = [
-            self._callback(signature, position, call_back)
-            if number and (signature := callback_type(kind))
-            else self._argument(kind, number)
-            for position, (kind, number) in enumerate(zip(function.parameters, numbers, strict=False))
-        ]
+        arguments: list[Any] = []
+        for position, (kind, number) in enumerate(zip(function.parameters, numbers, strict=False)):
+            if not isinstance(kind, Pointer):
+                arguments.append(
+                    View(self.memory, kind, number) if isinstance(kind, Struct) else from_number(kind, number)
+                )
+            elif number and isinstance(kind.target, Function):
+                arguments.append(self._callback(kind.target, position, call_back))
+            else:
+                arguments.append(View(self.memory, kind.target, number) if number else None)
         self._sync_uncached()
         result = getattr(self.library, name)(*arguments)
         self._sync_uncached()
         return result if isinstance(result, Blocked) else to_number(function.result, result)
-
-    def _argument(self, kind: CType, number: int) -> Any:
-        if isinstance(kind, Pointer):
-            return View(self.memory, kind.target, number) if number else None
-        return View(self.memory, kind, number) if isinstance(kind, Struct) else from_number(kind, number)
 
     def _callback(
         self, signature: Function, position: int, call_back: Callable[[int, list[int]], int]

@@ -35,7 +35,8 @@ class Firmware(System):
         short = name.removeprefix(PREFIX).removeprefix("MI_IPU_")
         if short == name or not self.exports(short):
             raise AttributeError(name)
-        return partial(self.enter, short)
+        self.__dict__[name] = entry = partial(self.enter, short)
+        return entry
 
     def exports(self, function: str) -> bool:
         return hasattr(type(self), function)

@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Installs hil from a wheel and from git, with the oldest and the newest dependencies that it allows, and uses each
+# from an empty folder with no compiler on the path. Needs uv. The git install sees committed files only.
+set -euo pipefail
+project=$(cd "$(dirname "$0")/.." && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+python=$(command -v python3)
+
+uv build --quiet --out-dir "$scratch/dist" "$project" # the wheel is built from the sdist
+for resolution in lowest-direct highest; do
+  uv pip compile --quiet --python "$python" --resolution "$resolution" "$project/pyproject.toml" -o "$scratch/$resolution.txt"
+  for source in "$scratch"/dist/*.whl "git+file://$project"; do
+    rm -rf "$scratch/venv" "$scratch/empty" && mkdir "$scratch/empty" && cd "$scratch/empty"
+    uv venv --quiet --python "$python" "$scratch/venv"
+    uv pip install --quiet --python "$scratch/venv" -c "$scratch/$resolution.txt" "$source"
+    installed() { PATH="$scratch/venv/bin" "$@"; }
+    installed hil run | tail -n 1
+    installed hil init >/dev/null
+    installed hil doctor | grep -q SIMULATED
+    echo 'def test_own(cascade, rc): cascade.infer(cascade.open(cascade.bench.model("cascade"))).expect_golden()' >test_own.py
+    installed pytest -q test_own.py | grep -q '1 passed'
+    echo "ok: ${source##*/} with the $resolution dependencies"
+  done
+  if [ "$resolution" = lowest-direct ]; then # the newest are what `make test` has
+    cd "$project" && "$scratch/venv/bin/pytest" -q -n 3 -p no:cacheprovider tests/test_ssh.py tests/test_agent.py | tail -n 5
+  fi
+done
