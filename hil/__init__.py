@@ -12,20 +12,10 @@ if TYPE_CHECKING:
     from hil.bench.base import Bench
 
 __version__ = "0.1.0"
-__all__ = [
-    "CommandTimeout",
-    "ConfigError",
-    "LabError",
-    "LinkLost",
-    "ProductFailure",
-    "Unsupported",
-    "connect",
-]
+__all__ = ["CommandTimeout", "ConfigError", "LabError", "LinkLost", "ProductFailure", "Unsupported", "connect"]
 
 
-def connect(
-    boards: str | PathLike[str] | None = None, bench: str | None = None, via: str | None = None
-) -> Bench:
+def connect(boards: str | PathLike[str] | None = None, bench: str | None = None, via: str | None = None) -> Bench:
     """Lock a bench and log in to its boards. Use the result as a context manager.
 
     With neither `bench` nor `via`, and no board present, the result is simulated: see `Bench.simulated`.

@@ -9,7 +9,5 @@ GROUP = "hil.apis"
 @cache
 def api_entries() -> dict[str, EntryPoint]:
     # entry_points() would parse those of every package, which is most of what this plugin adds to pytest's start.
-    providers = [
-        package for package in distributions() if GROUP in (package.read_text("entry_points.txt") or "")
-    ]
+    providers = [package for package in distributions() if GROUP in (package.read_text("entry_points.txt") or "")]
     return {entry.name: entry for package in providers for entry in package.entry_points.select(group=GROUP)}

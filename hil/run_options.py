@@ -9,20 +9,13 @@ BENCH_OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "NAME",
         "help": "the bench to use (default: the first that is present and free)",
     },
-    "via": {
-        "choices": ["ssh", "serial"],
-        "help": "the way to the boards (default: SSH where a board has it)",
-    },
+    "via": {"choices": ["ssh", "serial"], "help": "the way to the boards (default: SSH where a board has it)"},
 }
 RUN_OPTIONS: dict[str, dict[str, Any]] = BENCH_OPTIONS | {
     "sim": {"action": "store_true", "help": "use the simulator, even if boards are present"},
     "no-sim": {"action": "store_true", "help": "never fall back to the simulator"},
     "out": {"metavar": "DIR", "help": "where the results go (default: a new folder in hil-results)"},
-    "requirement": {
-        "action": "append",
-        "metavar": "ID",
-        "help": "only tests of the requirements whose ids start so",
-    },
+    "requirement": {"action": "append", "metavar": "ID", "help": "only tests of the requirements whose ids start so"},
     "soak": {"action": "store_true", "help": "also run the long endurance tests"},
     "shuffle": {"action": "store_true", "help": "run the tests in random order"},
     "seed": {

@@ -22,9 +22,7 @@ OWN_FLAGS = ["-std=gnu99", "-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64"]
 
 class CompileError(ConfigError):
     def __init__(self, what: str, output: str, remedy: str) -> None:
-        errors = [
-            line for line in output.splitlines() if "error" in line or "cannot" in line or "undefined" in line
-        ]
+        errors = [line for line in output.splitlines() if "error" in line or "cannot" in line or "undefined" in line]
         super().__init__(f"cannot compile {what}:\n{last_lines(chr(10).join(errors[:8]) or output)}", remedy)
         self.output = output
 
@@ -44,9 +42,7 @@ class Toolchain:
         if self.sdk.prebuilt is None or (self.sdk.cc and self._compiler):
             return None
         if not (path := self.sdk.prebuilt / name).is_file():
-            raise ConfigError(
-                f"{path} does not exist", "run `hil agent --out FOLDER` on a host with the compiler"
-            )
+            raise ConfigError(f"{path} does not exist", "run `hil agent --out FOLDER` on a host with the compiler")
         return path
 
     def run(self, arguments: Iterable[str | Path], what: str, remedy: str) -> str:
@@ -71,9 +67,7 @@ class Toolchain:
     def cached(self, name: str, inputs: Iterable[str | Path], build: Callable[[Path], object]) -> Path:
         """The file that `build` writes, made again only when the compiler or an input's content changes."""
         compiler = os.stat(self._require_compiler())
-        key = xxhash.xxh3_64(
-            repr((self._compiler, compiler.st_size, compiler.st_mtime, self._flags)).encode()
-        )
+        key = xxhash.xxh3_64(repr((self._compiler, compiler.st_size, compiler.st_mtime, self._flags)).encode())
         for item in inputs:
             key.update(item.read_bytes() if isinstance(item, Path) else item.encode())
         path = cache_folder() / f"{name}-{key.hexdigest()}"
@@ -92,9 +86,7 @@ class Toolchain:
             what, remedy = "hil's hub", "check that sdk.cc and sdk.cflags can build a program for the boards"
             self.run([*OWN_FLAGS, "-O2", "-c", digest, "-o", f"{out}.o"], what, remedy)
             small = ["-Os", "-s", "-fno-asynchronous-unwind-tables"]
-            self.run(
-                [*OWN_FLAGS, *small, *sources, f"{out}.o", "-o", out, "-Wl,--as-needed", "-lrt"], what, remedy
-            )
+            self.run([*OWN_FLAGS, *small, *sources, f"{out}.o", "-o", out, "-Wl,--as-needed", "-lrt"], what, remedy)
 
         return self.prebuilt("hub") or self.cached("hub", sorted(C_SOURCES.glob("*.[ch]")), build)
 

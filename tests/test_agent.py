@@ -43,27 +43,20 @@ int declared_only(void);
 SOURCE = r"""#include <stdio.h>
 #include <unistd.h>
 #include "own.h"
-int64_t mix(int8_t a, uint64_t b, float c, double d, enum colour e) { return a + (int64_t)(b >> 40) + (int64_t)(c * d) + e; }
+int64_t mix(int8_t a, uint64_t b, float c, double d, enum colour e)
+{ return a + (int64_t)(b >> 40) + (int64_t)(c * d) + e; }
 Point moved(Point point, int by) { point.x += by; return point; }
-double touch(Node *n) { n->small++; n->signed_bits--; n->colour = RED; n->word = n->next->word + 1; return n->grid[1][20].weight; }
-int each(int (*visit)(const char *, int), int count) { int sum = 0; while (count--) sum += visit("item", count); return sum; }
+double touch(Node *n)
+{ n->small++; n->signed_bits--; n->colour = RED; n->word = n->next->word + 1; return n->grid[1][20].weight; }
+int each(int (*visit)(const char *, int), int count)
+{ int sum = 0; while (count--) sum += visit("item", count); return sum; }
 const char *name(void) { return "own"; }
 void crash(void) { puts("last words"); *(volatile int *)0 = 0; }
 void hang(void) { for (;;) pause(); }
-int chatter(void) { for (int i = 0; i < 50000; i++) fprintf(i % 2 ? stdout : stderr, "\x05\x01 noise %d\n", i); return 1; }
+int chatter(void)
+{ for (int i = 0; i < 50000; i++) fprintf(i % 2 ? stdout : stderr, "\x05\x01 noise %d\n", i); return 1; }
 """
-FUNCTIONS = [
-    "mix",
-    "moved",
-    "touch",
-    "each",
-    "name",
-    "crash",
-    "hang",
-    "chatter",
-    "declared_only",
-    "not_even_declared",
-]
+FUNCTIONS = ["mix", "moved", "touch", "each", "name", "crash", "hang", "chatter", "declared_only", "not_even_declared"]
 
 
 @pytest.fixture(scope="module")
@@ -78,10 +71,7 @@ def sdk(tmp_path_factory):
 
 @pytest.fixture
 def own(lab, sdk):
-    with (
-        hil.connect(lab.write({"rc": lab.board(lab.server())}, sdk=sdk)) as bench,
-        bench.api.session(bench) as library,
-    ):
+    with hil.connect(lab.write({"rc": lab.board(lab.server())}, sdk=sdk)) as bench, bench.api.session(bench) as library:
         yield library
 
 
@@ -157,11 +147,7 @@ def test_host_without_the_compiler_uses_a_prebuilt_agent(lab, sdk):
 
 @pytest.mark.parametrize(
     ("change", "status", "cause"),
-    [
-        ({"include": []}, 2, "sdk.include"),
-        ({"lib": []}, 2, "sdk.lib"),
-        ({"deploy": []}, 3, "needs libown.so"),
-    ],
+    [({"include": []}, 2, "sdk.include"), ({"lib": []}, 2, "sdk.lib"), ({"deploy": []}, 3, "needs libown.so")],
 )
 def test_incomplete_sdk_is_no_product_failure(lab, sdk, change, status, cause):
     lab.write({"rc": lab.board(lab.server())}, sdk=sdk | change)

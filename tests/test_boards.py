@@ -44,12 +44,7 @@ def rc(file):
 
 def test_commands(rc):
     done = rc.run(r"printf 'a\377\n'; printf 中 >&2; exit 3")
-    assert (done.returncode, done.stdout_bytes, done.stdout, done.stderr) == (
-        3,
-        b"a\xff\n",
-        "a\ufffd\n",
-        "中",
-    )
+    assert (done.returncode, done.stdout_bytes, done.stdout, done.stderr) == (3, b"a\xff\n", "a\ufffd\n", "中")
     assert rc.run("kill -SEGV $$").returncode == 139
     assert rc.run("cat").stdout == ""
     words = ["it's", 'a "b"', "$HOME `x` \\n", "two\nlines", "x" * 1500]
@@ -75,9 +70,7 @@ def test_processes_end_with_the_bench_and_strangers_do_not(file):
 
 
 def test_background_process(rc):
-    process = rc.start(
-        "trap 'echo bye; exit 7' TERM; echo ready; while :; do sleep 0.05; done", ready="ready"
-    )
+    process = rc.start("trap 'echo bye; exit 7' TERM; echo ready; while :; do sleep 0.05; done", ready="ready")
     process.pause()
     with open(f"/proc/{process.pid}/stat") as stat:
         assert Clock().wait_until(lambda: stat.seek(0) or ") T " in stat.read(), 5)
@@ -160,9 +153,7 @@ def test_link_lost_between_commands_is_renewed_and_during_one_is_not(rc, lab, tm
     lab.parts[0].drop()
     Clock().sleep(0.4)
     assert rc.run("echo back").stdout == "back\n"
-    threading.Thread(
-        target=lambda: Clock().wait_until((tmp_path / "count").exists, 10) and lab.parts[0].drop()
-    ).start()
+    threading.Thread(target=lambda: Clock().wait_until((tmp_path / "count").exists, 10) and lab.parts[0].drop()).start()
 
     with pytest.raises(hil.LinkLost):
         rc.run(f"echo ran >>{tmp_path}/count; sleep 20")
@@ -172,7 +163,9 @@ def test_link_lost_between_commands_is_renewed_and_during_one_is_not(rc, lab, tm
 
 
 def test_next_run_clears_what_a_killed_one_left(file):
-    script = "import hil, os, sys\nprint(hil.connect(sys.argv[1], 'desk').rc.start('exec sleep 60').pid, flush=True)\nos.kill(os.getpid(), 9)"
+    script = """import hil, os, sys
+print(hil.connect(sys.argv[1], 'desk').rc.start('exec sleep 60').pid, flush=True)
+os.kill(os.getpid(), 9)"""
     pid = int(subprocess.run([sys.executable, "-c", script, file], capture_output=True, timeout=120).stdout)
 
     with hil.connect(file, bench="desk") as bench:
@@ -182,10 +175,7 @@ def test_next_run_clears_what_a_killed_one_left(file):
 
 def test_second_user_waits_and_names_the_holder(lab):
     file = lab.write({"rc": lab.board(lab.server())}, lock_timeout=0.2)
-    with (
-        hil.connect(file, bench="desk"),
-        pytest.raises(hil.LabError, match=f"rc is in use by process {os.getpid()}"),
-    ):
+    with hil.connect(file, bench="desk"), pytest.raises(hil.LabError, match=f"rc is in use by process {os.getpid()}"):
         hil.connect(file, bench="desk")
     hil.connect(file, bench="desk").close()
 

@@ -36,9 +36,7 @@ def simulated(tmp_path_factory):
 @pytest.fixture
 def run(simulated):
     identity = simulated.identity | {f"model {name}": "sha256:0" for name in ("cascade", "cascade3")}
-    return simulated.model_copy(
-        deep=True, update={"target": "boards", "why_simulated": "", "identity": identity}
-    )
+    return simulated.model_copy(deep=True, update={"target": "boards", "why_simulated": "", "identity": identity})
 
 
 @pytest.fixture
@@ -47,9 +45,7 @@ def files(run):
     sitting.run, sitting.logs = run, {"logs/rc.log": b"a log"}
     _pack(sitting, Namespace(out=Path("c.zip")), KEY, Listed())
     Path("key.pub").write_bytes(
-        KEY.public_key().public_bytes(
-            serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
-        )
+        KEY.public_key().public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
     )
     with zipfile.ZipFile("c.zip") as archive:
         return {name: archive.read(name) for name in archive.namelist()}
@@ -80,18 +76,12 @@ def test_intact_package(files, verify):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (
-            lambda entries: [(name, b"?" if name == "logs/rc.log" else data) for name, data in entries],
-            "was changed",
-        ),
+        (lambda entries: [(name, b"?" if name == "logs/rc.log" else data) for name, data in entries], "was changed"),
         (lambda entries: [entry for entry in entries if entry[0] != "logs/rc.log"], "is missing"),
         (lambda entries: [*entries, ("../extra", b"")], "was added"),
         (lambda entries: [*entries, entries[0]], "is repeated"),
         (lambda entries: [*entries, *((f"f{n}", b"") for n in range(1001))], "more than 1000 files"),
-        (
-            lambda entries: [(name, b"[]" if name == "manifest.sig" else data) for name, data in entries],
-            "damaged",
-        ),
+        (lambda entries: [(name, b"[]" if name == "manifest.sig" else data) for name, data in entries], "damaged"),
     ],
 )
 def test_tampered_file_is_refused(files, verify, change, cause):
@@ -125,10 +115,7 @@ def drop_everywhere(results, test):
             "not on the list",
         ),
         (lambda results: results["tests"][0].update(outcome="failed"), "its results are not conformant"),
-        (
-            lambda results: results["identity"].update({"suite cascade": "sha256:../00"}),
-            "not the one that hil",
-        ),
+        (lambda results: results["identity"].update({"suite cascade": "sha256:../00"}), "not the one that hil"),
         (lambda results: results.update(hil_version="9.9"), "not the one that hil 9.9"),
         (lambda results: results.update(target="simulator"), "simulated"),
     ],
@@ -174,9 +161,7 @@ def test_bomb_and_non_archive_are_refused(verify):
 )
 def test_verdict(run, test, outcome, expiry, verdict):
     run.by_test()[test][0].outcome = outcome
-    waivers = Listed(
-        tests=[{"test": test.partition("[")[0], "reason": "agreed", "expires": expiry}] if expiry else []
-    )
+    waivers = Listed(tests=[{"test": test.partition("[")[0], "reason": "agreed", "expires": expiry}] if expiry else [])
     assert assess(run, waivers, date.today()).verdict == verdict
 
 

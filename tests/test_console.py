@@ -26,9 +26,7 @@ def test_noise_gives_no_wrong_result_and_runs_nothing_twice(lab, sdk, tmp_path):
     console = lab.console()
     console.corrupt, console.printk = 0.0003, 0.03
     data = random.Random(0).randbytes(30_000 if sdk else 1000)
-    with hil.connect(
-        lab.write({"rc": lab.board(console, connect_timeout=40)}, sdk=sdk), bench="desk"
-    ) as bench:
+    with hil.connect(lab.write({"rc": lab.board(console, connect_timeout=40)}, sdk=sdk), bench="desk") as bench:
         for number in range(10):
             assert bench.rc.run(f"echo {number} >>{tmp_path}/count; echo {number}").stdout == f"{number}\n"
         bench.rc.get(bench.rc.write("data", data), tmp_path / "back")
@@ -66,9 +64,7 @@ def test_login_from_any_state_never_types_code_as_a_name(lab, state):
 
 def test_wrong_password_is_refused(lab):
     with pytest.raises(hil.LabError, match="refused the login"):
-        hil.connect(
-            lab.write({"rc": lab.board(lab.console(), serial={"password": "mistaken"})}), bench="desk"
-        )
+        hil.connect(lab.write({"rc": lab.board(lab.console(), serial={"password": "mistaken"})}), bench="desk")
 
 
 def test_silent_line_shows_the_last_text(lab, tmp_path):

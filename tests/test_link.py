@@ -70,18 +70,12 @@ def test_frames_run_nothing_in_a_shell_and_an_echo_or_old_key_is_ignored(payload
 
 
 @given(
-    st.lists(
-        st.tuples(
-            st.integers(0, 255), st.lists(st.integers(0, 2**64 - 1), max_size=5), st.binary(max_size=300)
-        )
-    ),
+    st.lists(st.tuples(st.integers(0, 255), st.lists(st.integers(0, 2**64 - 1), max_size=5), st.binary(max_size=300))),
     st.integers(1, 50),
 )
 def test_messages_survive_any_split(messages, size):
     data, decoder = b"".join(encode(*message) for message in messages), Decoder()
-    assert [
-        found for at in range(0, len(data), size) for found in decoder.feed(data[at : at + size])
-    ] == messages
+    assert [found for at in range(0, len(data), size) for found in decoder.feed(data[at : at + size])] == messages
 
 
 @pytest.fixture(scope="module")
@@ -91,22 +85,10 @@ def harness(tmp_path_factory):
         ROOT / "tests/support/harness.c",
         *(C_SOURCES / f"{name}.c" for name in ("link", "pack", "wire", "digest")),
     ]
-    strict = [
-        "-g",
-        "-O1",
-        "-Wall",
-        "-Wextra",
-        "-Werror",
-        "-fsanitize=address,undefined",
-        "-fno-sanitize-recover=all",
-    ]
+    strict = ["-g", "-O1", "-Wall", "-Wextra", "-Werror", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     subprocess.run(["cc", *OWN_FLAGS, f"-iquote{C_SOURCES}", *strict, *sources, "-o", program], check=True)
     with subprocess.Popen(
-        [program],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        bufsize=0,
-        env={"ASAN_OPTIONS": "detect_leaks=0"},
+        [program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, env={"ASAN_OPTIONS": "detect_leaks=0"}
     ) as process:
         decoder = Decoder()
 
@@ -122,8 +104,7 @@ def harness(tmp_path_factory):
 
 RESTART, ECHO, PACK, UNPACK, DIGEST, PARSE = range(6)
 texts = st.one_of(
-    payloads,
-    st.lists(st.sampled_from([b"alpha ", b"\0" * 300, b"\xff\xfe", b"tensor"]), max_size=400).map(b"".join),
+    payloads, st.lists(st.sampled_from([b"alpha ", b"\0" * 300, b"\xff\xfe", b"tensor"]), max_size=400).map(b"".join)
 )
 
 

@@ -19,14 +19,9 @@ def run_on_simulated_boards(lab, api, way, *command):
     names = ["rc", "ep0", "ep1"] if api == "cascade" else ["rc"]
     with tempfile.TemporaryDirectory(dir="/tmp") as short:  # a socket's path has a limit
         env = {"HIL_SIM_SOCKET": f"{short}/socket"}
-        boards = {
-            name: lab.board(way(), role=name[:2], name=name, env=env | {"HIL_SIM_BOARD": name})
-            for name in names
-        }
+        boards = {name: lab.board(way(), role=name[:2], name=name, env=env | {"HIL_SIM_BOARD": name}) for name in names}
         lab.write(boards, **entries)
-        return run_hil(
-            "sim", "exec", "--api", api, "--socket", env["HIL_SIM_SOCKET"], "--", *hil_command(*command)
-        )
+        return run_hil("sim", "exec", "--api", api, "--socket", env["HIL_SIM_SOCKET"], "--", *hil_command(*command))
 
 
 @pytest.mark.parametrize("api", ["cascade", "nnie", "hiva", "hccl", "addcustom"])
@@ -38,42 +33,26 @@ def test_suite_passes_over_ssh_and_is_labelled_simulated(lab, api):
     done = run_on_simulated_boards(lab, api, lab.server, "run", "--bench", "desk", "--out", "out", *quick)
 
     assert done.returncode == 0, done.output
-    assert (
-        outcomes("out").count("passed") > 0.9 * len(outcomes("out"))
-        and results("out")["target"] == "simulator"
-    )
+    assert outcomes("out").count("passed") > 0.9 * len(outcomes("out")) and results("out")["target"] == "simulator"
     assert done.stdout.splitlines()[-1].startswith("SIMULATED")
 
 
 def test_suite_passes_over_serial(lab):
     done = run_on_simulated_boards(
-        lab,
-        "cascade",
-        lab.console,
-        "run",
-        "cascade/test_linklist.py",
-        "cascade/test_channel.py",
-        "--out",
-        "out",
+        lab, "cascade", lab.console, "run", "cascade/test_linklist.py", "cascade/test_channel.py", "--out", "out"
     )
     assert done.returncode == 0 and set(outcomes("out")) == {"passed"}, done.output
 
 
 def test_simulated_libraries_on_a_board_cannot_be_certified(lab):
     done = run_on_simulated_boards(lab, "nnie", lab.server, "certify", "--out", "c.zip")
-    assert (
-        done.returncode == 2
-        and "simulation cannot be certified" in done.stderr
-        and not Path("c.zip").exists()
-    )
+    assert done.returncode == 2 and "simulation cannot be certified" in done.stderr and not Path("c.zip").exists()
 
 
 def test_program_without_a_simulation_says_what_to_do_and_a_full_folder_is_spared():
     run_hil("sim", "sdk", "sdk")
     Path("p.c").write_text('#include "mi_sys.h"\nint main(void) { return 40 + MI_SYS_Init(0); }\n')
-    subprocess.run(
-        ["cc", "p.c", "-Wall", "-Werror", "-Isdk/include", "-Lsdk/lib", "-lmi_sys", "-o", "p"], check=True
-    )
+    subprocess.run(["cc", "p.c", "-Wall", "-Werror", "-Isdk/include", "-Lsdk/lib", "-lmi_sys", "-o", "p"], check=True)
 
     alone = subprocess.run(["./p"], env={"LD_LIBRARY_PATH": "sdk/lib"}, capture_output=True, text=True)
 
@@ -87,9 +66,7 @@ def test_package_registers_an_api_by_entry_point(tmp_path):
     (info := tmp_path / "site/mine-1.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: mine\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[hil.apis]\nmine = mine:API\n")
-    (package / "catalogue.toml").write_text(
-        'MINE-1 = { section = "1", kind = "stated", text = "It doubles." }'
-    )
+    (package / "catalogue.toml").write_text('MINE-1 = { section = "1", kind = "stated", text = "It doubles." }')
     (package / "suite/test_double.py").write_text(
         "import pytest\n@pytest.mark.requirement('MINE-1')\ndef test_it(mine): assert mine.call('twice', 21) == 42\n"
     )

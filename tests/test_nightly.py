@@ -26,12 +26,7 @@ def run_of(identity="a", complete=True, **tests):
         )
         attempts += [Attempt(id=name, attempt=number, **fields) for number, fields in enumerate(each, 1)]
     return Run(
-        format=1,
-        target="boards",
-        bench="desk",
-        complete=complete,
-        identity={"library": identity},
-        tests=attempts,
+        format=1, target="boards", bench="desk", complete=complete, identity={"library": identity}, tests=attempts
     )
 
 
@@ -47,9 +42,7 @@ def night(tmp_path):
 
 
 def test_changes_from_night_to_night(night):
-    assert night(a="passed", b="failed", c="passed", d="passed", e="passed", f="failed") == {
-        "new_failures": ["b", "f"]
-    }
+    assert night(a="passed", b="failed", c="passed", d="passed", e="passed", f="failed") == {"new_failures": ["b", "f"]}
     assert night("b", a="failed failed", b="passed", c="failed passed", d="skipped", f="failed") == {
         "new_failures": ["a"],
         "fixed": ["b"],
@@ -69,10 +62,7 @@ def test_night_of_lab_trouble_is_no_regression_and_hides_no_fix(night):
 
 def test_behaviour_and_speed(night):
     def measured(latency, code="MAP"):
-        return {
-            "observations": {"refusal": code},
-            "measurements": [Measured(name="latency", value=latency, unit="ms")],
-        }
+        return {"observations": {"refusal": code}, "measurements": [Measured(name="latency", value=latency, unit="ms")]}
 
     assert [night(a=measured(value)) for value in (10, 12, 9, 13)] == [{}] * 4
     assert night(a=measured(30, "FAIL")) == {"behaviours": ["a: refusal"], "outliers": ["latency (ms)"]}
@@ -85,9 +75,7 @@ def test_nights_at_once_lose_nothing(tmp_path):
     threads = [threading.Thread(target=add, args=(number,)) for number in range(8)]
     for step in (threading.Thread.start, threading.Thread.join):
         list(map(step, threads))
-    assert sqlite3.connect(tmp_path / "history.sqlite").execute("SELECT count(*) FROM runs").fetchone() == (
-        8,
-    )
+    assert sqlite3.connect(tmp_path / "history.sqlite").execute("SELECT count(*) FROM runs").fetchone() == (8,)
 
 
 def test_run_of_a_nightly_that_died_is_taken_up_but_a_live_one_is_not(tmp_path):
@@ -125,18 +113,13 @@ def test_nightly_reruns_failures_knows_known_ones_and_prunes_on_request(lab):
     ) and "Flaky" in done.stdout
     assert "Flaky" in (first / "report.html").read_text()
 
-    for expiry, status, text in (
-        ("2999-01-01", 0, "### Known failures"),
-        ("2001-01-01", 1, "expired on 2001-01-01"),
-    ):
+    for expiry, status, text in (("2999-01-01", 0, "### Known failures"), ("2001-01-01", 1, "expired on 2001-01-01")):
         Path("history/known-failures.yaml").write_text(
             f"- {{test: test_own.py::test_steady, reason: a bug, expires: {expiry}}}"
         )
         assert (first / "logs").exists()
         assert (
-            run_hil(
-                "nightly", "test_own.py", "--history", "history", *["--prune-logs", 0] * status
-            ).returncode
+            run_hil("nightly", "test_own.py", "--history", "history", *["--prune-logs", 0] * status).returncode
             == status
         )
         assert text in Path("history/latest.md").read_text()
@@ -144,18 +127,13 @@ def test_nightly_reruns_failures_knows_known_ones_and_prunes_on_request(lab):
 
 
 def test_compare_shows_where_two_simulations_differ():
-    for out, fault in (
-        ("a", []),
-        ("b", ["--fault", "general-codes"]),
-        ("c", ["--fault", "second-destroy-succeeds"]),
-    ):
+    for out, fault in (("a", []), ("b", ["--fault", "general-codes"]), ("c", ["--fault", "second-destroy-succeeds"])):
         run_hil("run", "cascade", "--requirement", "CAS-CHN-004", "--out", out, *fault)
 
     lawful, faulty = run_hil("compare", "a", "b"), run_hil("compare", "a", "c")
 
     assert (
-        lawful.returncode == 0
-        and "DestroyCHN gives INVALID_CHNID -> DestroyCHN gives INVALID_PARAM" in lawful.stdout
+        lawful.returncode == 0 and "DestroyCHN gives INVALID_CHNID -> DestroyCHN gives INVALID_PARAM" in lawful.stdout
     )
     assert faulty.returncode == 1 and "New failures" in faulty.stdout
     assert run_hil("compare", "a", "absent").returncode == 2
@@ -191,7 +169,6 @@ def test_text_stays_text_in_html_and_markdown(night, tmp_path):
 
     assert not {"script", "img"} & {tag for tag, _ in tags}
     assert all(
-        attributes.get("href", "#").startswith(("#", "data:")) and "src" not in attributes
-        for _, attributes in tags
+        attributes.get("href", "#").startswith(("#", "data:")) and "src" not in attributes for _, attributes in tags
     )
     assert r"\<script\>" in as_markdown(run, History(tmp_path).add(tmp_path / "run", run)[0])

@@ -23,9 +23,7 @@ def application():
 
 
 def test_all_suites_pass_and_every_run_is_the_same():
-    runs = [
-        (run_hil("run", "--sim", "--out", out).returncode, results(out)["tests"]) for out in ("one", "two")
-    ]
+    runs = [(run_hil("run", "--sim", "--out", out).returncode, results(out)["tests"]) for out in ("one", "two")]
 
     assert runs[0][0] == 0 and set(outcomes("one")) == {"passed"}
     assert {test["id"].partition("/")[0] for test in runs[0][1]} == {api.name for api in all_apis()}
@@ -45,10 +43,7 @@ def test_missing_flush_gives_a_wrong_output(application, monkeypatch):
 def test_output_depends_on_every_input_byte():
     network = BUNDLED["cascade3"]
     sample = network.sample_input()
-    changed = {
-        network.reference(sample[:at] + bytes([sample[at] ^ 1]) + sample[at + 1 :])
-        for at in range(len(sample))
-    }
+    changed = {network.reference(sample[:at] + bytes([sample[at] ^ 1]) + sample[at + 1 :]) for at in range(len(sample))}
     assert len(changed | {network.reference(sample)}) == len(sample) + 1
 
 
@@ -72,9 +67,7 @@ def test_difference_finds_the_first_wrong_byte(application):
     buffer = application.allocate(50_000)
     expected = bytearray(buffer.fill(Pattern.noise(1)))
     expected[31_234] ^= 1
-    assert application.agent.difference(buffer.virtual, bytes(expected)).startswith(
-        "from byte 31234 of 50000"
-    )
+    assert application.agent.difference(buffer.virtual, bytes(expected)).startswith("from byte 31234 of 50000")
 
 
 @pytest.mark.parametrize(
@@ -96,22 +89,12 @@ def test_version_1_0_skips_the_later_functions(application):
     channel = application.open(application.bench.model("cascade"))
     with pytest.raises(Unsupported, match="not applicable"):
         application.remote_inputs(channel.id)
-    assert not API.applies(API.catalogue["CAS-DMA-001"], "1.0") and API.applies(
-        API.catalogue["CAS-RUN-001"], "1.0"
-    )
+    assert not API.applies(API.catalogue["CAS-DMA-001"], "1.0") and API.applies(API.catalogue["CAS-RUN-001"], "1.0")
 
 
 def test_random_sequence_shrinks_to_a_script_that_fails_again(tmp_path):
     run_hil(
-        "run",
-        "cascade/test_sequences.py",
-        "--fault",
-        "id-is-the-channel-count",
-        "--soak",
-        "--out",
-        "out",
-        "--",
-        "-x",
+        "run", "cascade/test_sequences.py", "--fault", "id-is-the-channel-count", "--soak", "--out", "out", "--", "-x"
     )
     script = re.search(r"(?s)  from hil.*?(?=\n  after|\nRerun)", results("out")["tests"][-1]["message"])[0]
     (tmp_path / "test_replay.py").write_text(re.sub(r"(?m)^  ", "", script))
@@ -133,12 +116,8 @@ def test_every_requirement_has_a_test_and_a_fault_or_a_reason():
 
 def test_suites_know_no_simulator_or_transport_and_the_core_no_api():
     for path in (ROOT / "suites").rglob("*.py"):
-        modules = [
-            node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)
-        ]
-        assert not [name for name in modules if re.search(r"\.sim\b|\.transport|\.real|\.simulated", name)], (
-            path
-        )
+        modules = [node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        assert not [name for name in modules if re.search(r"\.sim\b|\.transport|\.real|\.simulated", name)], path
         assert ".simulated" not in path.read_text(), path
     names = re.compile("|".join(api.name for api in all_apis()), re.IGNORECASE)
     core = [
@@ -147,6 +126,4 @@ def test_suites_know_no_simulator_or_transport_and_the_core_no_api():
         for path in (ROOT / top).glob("**/*.py")
         if not {"apis", "suites"} & set(path.parts)
     ]
-    assert {path.name for path in core if names.search(path.read_text())} == {
-        "schema.py"
-    }  # the default of `api:`
+    assert {path.name for path in core if names.search(path.read_text())} == {"schema.py"}  # the default of `api:`

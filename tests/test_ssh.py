@@ -27,9 +27,7 @@ def test_root_without_a_password(lab, password):
 
 
 def test_key_file(lab, key):
-    assert says_hello(
-        lab.write({"rc": lab.board(lab.server(user_key=key), ssh={"password": None, "key": "key"})})
-    )
+    assert says_hello(lab.write({"rc": lab.board(lab.server(user_key=key), ssh={"password": None, "key": "key"})}))
 
 
 def test_encrypted_key_takes_the_password(lab, key, tmp_path):
@@ -83,31 +81,13 @@ def test_changed_host_key_is_refused_once_with_the_remedy(lab, private_home):
 
     assert server.connections == before + 1
     assert not (private_home / ".ssh").exists()
-    for setting in (
-        "any",
-        server.host_key.fingerprint,
-        f"{server.host_key.get_name()} {server.host_key.get_base64()}",
-    ):
+    for setting in ("any", server.host_key.fingerprint, f"{server.host_key.get_name()} {server.host_key.get_base64()}"):
         assert says_hello(lab.write({"rc": lab.board(server, ssh={"host_key": setting})}))
 
 
 def test_old_server_is_named_at_once(lab):
-    lists = [
-        "diffie-hellman-group0-sha0",
-        "ssh-dss",
-        *["aes128-ctr"] * 2,
-        *["hmac-sha1"] * 2,
-        "none",
-        "none",
-        "",
-        "",
-    ]
-    payload = (
-        b"\x14"
-        + bytes(16)
-        + b"".join(struct.pack(">I", len(each)) + each.encode() for each in lists)
-        + bytes(5)
-    )
+    lists = ["diffie-hellman-group0-sha0", "ssh-dss", *["aes128-ctr"] * 2, *["hmac-sha1"] * 2, "none", "none", "", ""]
+    payload = b"\x14" + bytes(16) + b"".join(struct.pack(">I", len(each)) + each.encode() for each in lists) + bytes(5)
     padding = 4 + -(len(payload) + 9) % 8
     server = lab.server()
     server.greeting = (
@@ -129,9 +109,7 @@ def test_missing_greeting_is_retried_and_then_one_plain_error(lab):
     assert says_hello(lab.write({"rc": lab.board(server)}))
     server.mute_connections = 10**6
 
-    done = run_hil(
-        "exec", "rc", "--boards", lab.write({"rc": lab.board(server, connect_timeout=1)}), "--", "true"
-    )
+    done = run_hil("exec", "rc", "--boards", lab.write({"rc": lab.board(server, connect_timeout=1)}), "--", "true")
 
     assert (done.returncode, done.stderr.count("no SSH greeting")) == (3, 1)
 

@@ -86,9 +86,7 @@ def test_fallback_says_simulated_first_and_last(lab):
 
     lines = done.stdout.splitlines()
     assert done.returncode == 0 and results("out")["target"] == "simulator"
-    assert all(
-        line.startswith("SIMULATED, because no board of desk is present") for line in (lines[0], lines[-1])
-    )
+    assert all(line.startswith("SIMULATED, because no board of desk is present") for line in (lines[0], lines[-1]))
     assert (
         "SIMULATED" in Path("out/junit.xml").read_text()
         and "SIMULATED" in Path("out/allure-results/environment.properties").read_text()
@@ -96,9 +94,7 @@ def test_fallback_says_simulated_first_and_last(lab):
 
 
 @pytest.mark.parametrize(
-    "option",
-    [["--no-sim"], ["--bench", "desk"], ["--via", "ssh"], []],
-    ids=["no-sim", "bench", "via", "partly-there"],
+    "option", [["--no-sim"], ["--bench", "desk"], ["--via", "ssh"], []], ids=["no-sim", "bench", "via", "partly-there"]
 )
 def test_absent_board_is_lab_trouble_where_there_is_no_fallback(lab, option):
     rc, ep = lab.server(), lab.server()
@@ -136,16 +132,7 @@ def test_run_in_which_everything_skips_is_no_pass():
 
 
 def test_failure_says_what_and_how_to_rerun():
-    run_hil(
-        "run",
-        "cascade",
-        "--fault",
-        "set-takes-one-node-too-many",
-        "--requirement",
-        "CAS-DMA-004",
-        "--out",
-        "out",
-    )
+    run_hil("run", "cascade", "--fault", "set-takes-one-node-too-many", "--requirement", "CAS-DMA-004", "--out", "out")
     failure = next(test for test in results("out")["tests"] if test["outcome"] == "failed")
 
     for part in (
@@ -171,9 +158,7 @@ def test_one_fault_is_one_cause_and_spares_other_tests():
     failed = [test for test in results("out")["tests"] if test["outcome"] == "failed"]
 
     assert (
-        len(failed) > 100
-        and len({test["cause"] for test in failed}) == 1
-        and done.output.count("FAILED cascade/") == 1
+        len(failed) > 100 and len({test["cause"] for test in failed}) == 1 and done.output.count("FAILED cascade/") == 1
     )
     assert all(test["outcome"] == "passed" for test in results("out")["tests"] if "test_header" in test["id"])
 
@@ -186,10 +171,7 @@ def test_board_lost_in_a_test_is_an_error_and_the_test_runs_again(lab, body):
     when("now", ep.drop)
 
     done = run_hil(
-        "run",
-        write_tests(f"{MEETING}\ndef test_a(rc): {body}\ndef test_b(ep): ep.run('true')"),
-        "--out",
-        "out",
+        "run", write_tests(f"{MEETING}\ndef test_a(rc): {body}\ndef test_b(ep): ep.run('true')"), "--out", "out"
     )
 
     assert (done.returncode, outcomes("out")) == (3, ["error", "passed", "passed"])
@@ -228,24 +210,17 @@ def test_oops_on_the_console_fails_the_test_even_over_ssh(lab):
     console = lab.console()
     lab.write({"rc": lab.board(lab.server(), console)})
     when(
-        "now",
-        lambda: (
-            console.kernel_prints("Internal error: Oops: 17 [#1]", "PC is at pcie_irq") or Clock().sleep(0.3)
-        ),
+        "now", lambda: console.kernel_prints("Internal error: Oops: 17 [#1]", "PC is at pcie_irq") or Clock().sleep(0.3)
     )
 
-    done = run_hil(
-        "run", write_tests(f"{MEETING}\ndef test_a(rc): meet('now')\ndef test_b(rc): pass"), "--out", "out"
-    )
+    done = run_hil("run", write_tests(f"{MEETING}\ndef test_a(rc): meet('now')\ndef test_b(rc): pass"), "--out", "out")
 
     assert (done.returncode, outcomes("out")) == (1, ["failed", "passed"])
     assert "PC is at pcie_irq" in results("out")["tests"][0]["message"]
     assert "Oops" in Path("out/logs/rc.console.log").read_text()
 
 
-@pytest.mark.parametrize(
-    "number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name
-)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
 def test_interrupted_run_keeps_its_results(lab, number):
     lab.write({"rc": lab.board(lab.server())})
     tests = write_tests("""
@@ -304,11 +279,7 @@ def test_plugin_leaves_an_unrelated_project_alone(pytester):
     done = pytester.runpytest_subprocess()
 
     done.assert_outcomes(passed=1, failed=1)
-    assert (
-        done.ret == 1
-        and "SIMULATED" not in done.stdout.str()
-        and not (pytester.path / "hil-results").exists()
-    )
+    assert done.ret == 1 and "SIMULATED" not in done.stdout.str() and not (pytester.path / "hil-results").exists()
 
 
 def test_own_tests_get_the_fixtures_under_plain_pytest(pytester):
@@ -320,6 +291,5 @@ def test_own_tests_get_the_fixtures_under_plain_pytest(pytester):
 
     done.assert_outcomes(passed=1)
     assert (
-        done.outlines[-1].startswith("SIMULATED")
-        and len(list(pytester.path.glob("hil-results/*/results.json"))) == 1
+        done.outlines[-1].startswith("SIMULATED") and len(list(pytester.path.glob("hil-results/*/results.json"))) == 1
     )

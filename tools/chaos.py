@@ -46,18 +46,13 @@ def judge(fault: str, status: int, run: Run, leftovers: list[object]) -> list[st
     }
     wrong = [text for text, holds in checks.items() if not holds]
     return wrong + [
-        f"{group[0].outcome} {group[0].id}: {group[0].message}"
-        for group in run.by_cause("failed", "error")
-        if wrong
+        f"{group[0].outcome} {group[0].id}: {group[0].message}" for group in run.by_cause("failed", "error") if wrong
     ]
 
 
 def trial(sdk: Path, fault: str, seed: int) -> bool:
     chance = random.Random(f"{fault} {seed}")
-    board, via = (
-        chance.choice(["rc", "ep0"]),
-        "ssh" if fault == "unplug net" else chance.choice(["ssh", "serial"]),
-    )
+    board, via = (chance.choice(["rc", "ep0"]), "ssh" if fault == "unplug net" else chance.choice(["ssh", "serial"]))
     after, delay = (
         chance.randrange(1, TESTS_AT_LEAST // (1 if via == "serial" else 2)),
         chance.uniform(0, 0.2 if via == "serial" else 0.03),
@@ -67,16 +62,7 @@ def trial(sdk: Path, fault: str, seed: int) -> bool:
             rig.write(rig.bench(sdk, power=True, silence_timeout=3, connect_timeout=10)),
             rig.folder.parent / "out",
         )
-        command = [
-            sys.executable,
-            "-m",
-            "hil",
-            "run",
-            *SELECTION,
-            f"--boards={boards}",
-            f"--via={via}",
-            f"--out={out}",
-        ]
+        command = [sys.executable, "-m", "hil", "run", *SELECTION, f"--boards={boards}", f"--via={via}", f"--out={out}"]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
             try:
                 Clock().wait_until(lambda: finished(out) >= after or run.poll() is not None, DEADLINE)
@@ -87,12 +73,7 @@ def trial(sdk: Path, fault: str, seed: int) -> bool:
                 wrong = ["the run hung"]
             finally:
                 run.kill()
-    print(
-        f"{'WRONG' if wrong else 'ok':6}{fault} on {board} over {via}, seed {seed}",
-        *wrong,
-        sep="\n  ",
-        flush=True,
-    )
+    print(f"{'WRONG' if wrong else 'ok':6}{fault} on {board} over {via}, seed {seed}", *wrong, sep="\n  ", flush=True)
     return not wrong
 
 
@@ -103,11 +84,7 @@ def main() -> int:
     parser.add_argument("--fault", choices=FAULTS, action="append")
     parser.add_argument("--jobs", type=int, default=2)
     options = parser.parse_args()
-    cases = [
-        (fault, options.seed + number)
-        for number in range(options.rounds)
-        for fault in options.fault or FAULTS
-    ]
+    cases = [(fault, options.seed + number) for number in range(options.rounds) for fault in options.fault or FAULTS]
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
         sdk = build_sdk(Path(scratch))
         held = list(pool.map(lambda case: trial(sdk, *case), cases))

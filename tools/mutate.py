@@ -1,4 +1,4 @@
-"""Prove the suites: every seeded fault must fail a test that cites its requirement, and no lawful variation may fail."""
+"""Prove the suites: each seeded fault must fail a test that cites its requirement; no lawful variation may fail."""
 
 import argparse
 import importlib
@@ -20,17 +20,7 @@ def complaint(job: Job) -> str | None:
     suite, name, breaks = job
     with tempfile.TemporaryDirectory() as out, open(os.devnull, "w") as silence:
         os.dup2(silence.fileno(), 1)
-        hil(
-            [
-                "run",
-                suite,
-                "--fault",
-                name,
-                "--out",
-                out,
-                *(["--requirement", breaks, "--", "-x"] if breaks else []),
-            ]
-        )
+        hil(["run", suite, "--fault", name, "--out", out, *(["--requirement", breaks, "--", "-x"] if breaks else [])])
         run = read_run(Path(out))
     bad = [attempt for attempt in run.tests if attempt.outcome in ("failed", "error")]
     if breaks and any(attempt.outcome == "failed" and breaks in attempt.requirements for attempt in bad):
@@ -38,7 +28,9 @@ def complaint(job: Job) -> str | None:
     if not breaks and run.exit_code == 0 and run.complete:
         return None
     details = "".join(f"\n  {attempt.outcome} {attempt.id}: {attempt.message}" for attempt in bad[:3])
-    return f"{'MISSED' if breaks else 'WRONGLY FAILED'} {name} ({breaks or 'lawful'}): {run.totals} {run.problem}{details}"
+    return (
+        f"{'MISSED' if breaks else 'WRONGLY FAILED'} {name} ({breaks or 'lawful'}): {run.totals} {run.problem}{details}"
+    )
 
 
 def main() -> int:
@@ -60,14 +52,11 @@ def main() -> int:
     for text in filter(None, complaints):
         print(text)
     for api in apis:
-        mine = [
-            (breaks, text)
-            for (suite, _, breaks), text in zip(jobs, complaints, strict=True)
-            if suite == api.name
-        ]
+        mine = [(breaks, text) for (suite, _, breaks), text in zip(jobs, complaints, strict=True) if suite == api.name]
         faults, lawful = ([text for breaks, text in mine if bool(breaks) is kind] for kind in (True, False))
         print(
-            f"{api.name}: {faults.count(None)} of {len(faults)} faults caught, {lawful.count(None)} of {len(lawful)} lawful variations passed"
+            f"{api.name}: {faults.count(None)} of {len(faults)} faults caught,"
+            f" {lawful.count(None)} of {len(lawful)} lawful variations passed"
         )
     return 1 if any(complaints) or not jobs else 0
 

@@ -36,8 +36,7 @@ def describe(api: Api) -> Release:
         suite_hash=suite_hash(api),
         tests=tests,
         conditional={
-            version: [each.id for each in run.tests if each.outcome == "skipped"]
-            for version, run in least.items()
+            version: [each.id for each in run.tests if each.outcome == "skipped"] for version, run in least.items()
         },
         per_model=sorted({test.partition("[")[0] for test in set(simulate(api, {}).selected) - set(tests)}),
         models=list(api.model_names),

@@ -23,11 +23,7 @@ def bench(rig: Path, sdk: Path | None, cc: str = "gcc", control: Path | None = N
         return {"boards": boards}
     sdk, models = sdk.absolute(), {}
     for image in sorted(sdk.glob("models/*.img")):
-        files = {
-            "file": image,
-            "input": image.with_suffix(".input.bin"),
-            "golden": image.with_suffix(".golden.bin"),
-        }
+        files = {"file": image, "input": image.with_suffix(".input.bin"), "golden": image.with_suffix(".golden.bin")}
         models[image.stem] = {key: str(path) for key, path in files.items() if path.exists()}
     return {
         "destructive": True,
@@ -56,9 +52,7 @@ def main() -> None:
     parser.add_argument("--control", type=Path, help="the rig command, to list as each board's power switch")
     parser.add_argument("--out", type=Path, required=True)
     options = parser.parse_args()
-    write(
-        options.out, {rig.name: bench(rig, options.sdk, options.cc, options.control) for rig in options.rigs}
-    )
+    write(options.out, {rig.name: bench(rig, options.sdk, options.cc, options.control) for rig in options.rigs})
 
 
 if __name__ == "__main__":

@@ -34,9 +34,7 @@ class Hung(ProductFailure):
 
 
 class PendingCall:
-    def __init__(
-        self, agent: "Agent", record: Call, result: CType, arguments: list[Any], on_thread: bool
-    ) -> None:
+    def __init__(self, agent: "Agent", record: Call, result: CType, arguments: list[Any], on_thread: bool) -> None:
         self.record, self.done, self.on_thread = record, False, on_thread
         self.check: Callable[[PendingCall], object] | None = None
         """Set for a queued call, whose result nobody waits for."""
@@ -153,9 +151,7 @@ class Agent(ABC):
     def buffer(self, content: int | bytes) -> View:
         """So many zero bytes, or a copy of these."""
         return (
-            self.new(array(BYTE, content))
-            if isinstance(content, int)
-            else self.new(array(BYTE, len(content)), content)
+            self.new(array(BYTE, content)) if isinstance(content, int) else self.new(array(BYTE, len(content)), content)
         )
 
     def pointer_to(self, value: object) -> object:
@@ -226,9 +222,7 @@ class Agent(ABC):
     def _is_linked(self, index: int) -> bool: ...
 
     @abstractmethod
-    def _invoke(
-        self, ticket: int, index: int, numbers: list[int], on_thread: bool, outputs: list[View]
-    ) -> None:
+    def _invoke(self, ticket: int, index: int, numbers: list[int], on_thread: bool, outputs: list[View]) -> None:
         """Begin a call; `_pending.pop(ticket).finish` ends it. `outputs` are likely to be read next."""
 
     @abstractmethod
@@ -283,9 +277,7 @@ class Agent(ABC):
 
     def _crash(self, status: int) -> Crashed:
         calls = list(self._pending.values())
-        running = [call for call in calls if not call.on_thread][:1] or calls[
-            -1:
-        ]  # the main thread goes in order
+        running = [call for call in calls if not call.on_thread][:1] or calls[-1:]  # the main thread goes in order
         when = f"after {self._last_call}" if self._last_call else "as it started"
         for call in running:
             call.record.result, when = "crashed", f"in {call.record}"

@@ -28,10 +28,7 @@ _PROBE_LINE = re.compile(r"^hil-probe:(\d+):", re.MULTILINE)
 class AgentBuild:
     def __init__(self, toolchain: Toolchain, interface: Interface) -> None:
         self._toolchain, self._interface = toolchain, interface
-        self._flags = [
-            *toolchain.include_flags,
-            *([f"-I{interface.adapter.parent}"] if interface.adapter else []),
-        ]
+        self._flags = [*toolchain.include_flags, *([f"-I{interface.adapter.parent}"] if interface.adapter else [])]
         self._includes = "".join(f'#include "{header}"\n' for header in interface.headers)
 
     @cached_property
@@ -58,22 +55,11 @@ class AgentBuild:
             out.with_suffix(".c").write_text(source)
             parts = [f"{out}.c", *(str(C_SOURCES / f"{name}.c") for name in ("agent", "wire", "digest"))]
             if adapter:
-                run(
-                    [*adapter_flags, "-O2", "-w", "-c", "-o", f"{out}.o"], "the API's adapter", _HEADER_REMEDY
-                )
+                run([*adapter_flags, "-O2", "-w", "-c", "-o", f"{out}.o"], "the API's adapter", _HEADER_REMEDY)
                 parts.append(f"{out}.o")
-            run(
-                [*OWN_FLAGS, *self._flags, "-O2", "-s", "-w", *parts, "-o", out, *link],
-                "hil's agent",
-                _LIBRARY_REMEDY,
-            )
+            run([*OWN_FLAGS, *self._flags, "-O2", "-s", "-w", *parts, "-o", out, *link], "hil's agent", _LIBRARY_REMEDY)
 
-        inputs: list[str | Path] = [
-            self._expanded_headers,
-            source,
-            repr(link),
-            *sorted(C_SOURCES.glob("*.[ch]")),
-        ]
+        inputs: list[str | Path] = [self._expanded_headers, source, repr(link), *sorted(C_SOURCES.glob("*.[ch]"))]
         inputs += [Path(flag) for flag in link if flag.endswith(".a")]
         inputs += [run([*adapter_flags, "-E"], "the API's adapter", _HEADER_REMEDY)] if adapter else []
         return self._toolchain.cached("agent", inputs, build)
@@ -109,9 +95,7 @@ class AgentBuild:
         (folder / "interface").write_text(self._fingerprint())
 
     def _fingerprint(self) -> str:
-        sources = b"".join(
-            path.read_bytes() for path in (*sorted(C_SOURCES.glob("*.[ch]")), Path(stubs.__file__))
-        )
+        sources = b"".join(path.read_bytes() for path in (*sorted(C_SOURCES.glob("*.[ch]")), Path(stubs.__file__)))
         return xxhash.xxh64_hexdigest(sources + repr(replace(self._interface, adapter=None)).encode())
 
     def _check_prebuilt(self, stamp: Path) -> None:
@@ -138,13 +122,9 @@ class AgentBuild:
         flags = [*OWN_FLAGS, *self._flags, "-gdwarf-4", "-fno-lto", "-w", "-shared", "-fPIC", "-nostdlib"]
         flags += ["-fno-eliminate-unused-debug-types"] * interface.whole
         while True:
-            out.with_suffix(".c").write_text(
-                self._includes + '#line 1 "hil-probe"\n' + "\n".join(lines) + "\n"
-            )
+            out.with_suffix(".c").write_text(self._includes + '#line 1 "hil-probe"\n' + "\n".join(lines) + "\n")
             try:
-                self._toolchain.run(
-                    [*flags, out.with_suffix(".c"), "-o", out], "the SDK's headers", _HEADER_REMEDY
-                )
+                self._toolchain.run([*flags, out.with_suffix(".c"), "-o", out], "the SDK's headers", _HEADER_REMEDY)
                 return
             except CompileError as error:
                 # One missing name stops the whole probe; only the tests that need it should suffer.
@@ -161,10 +141,7 @@ class AgentBuild:
             flags += [f"-L{folder}", f"-Wl,-rpath-link,{folder}"]
         for name in self._interface.libraries:
             found = [
-                path
-                for kind in ("so", "a")
-                for folder in sdk.lib
-                if (path := folder / f"lib{name}.{kind}").exists()
+                path for kind in ("so", "a") for folder in sdk.lib if (path := folder / f"lib{name}.{kind}").exists()
             ]
             if found and found[0].suffix == ".a":
                 flags += ["-Wl,--whole-archive", str(found[0]), "-Wl,--no-whole-archive"]
@@ -172,7 +149,5 @@ class AgentBuild:
                 flags.append(f"-l{name}")
         for word in (word for line in sdk.libs for word in shlex.split(line)):
             is_name = not word.startswith("-") and not re.search(r"/|\.(a|o|so[.\d]*)$", word)
-            flags.append(
-                f"-l{word}" if is_name else str(self._toolchain.folder / word) if word[0] != "-" else word
-            )
+            flags.append(f"-l{word}" if is_name else str(self._toolchain.folder / word) if word[0] != "-" else word)
         return [*flags, "-pthread", "-Wl,--as-needed", "-lrt"]

@@ -81,10 +81,7 @@ class _Reader:
         return self._known[entry.offset]
 
     def _build(self, entry: DIE, alias: str) -> CType:
-        size, kind = (
-            _value(entry, "byte_size", 0),
-            str(entry.tag).removeprefix("DW_TAG_").removesuffix("_type"),
-        )
+        size, kind = (_value(entry, "byte_size", 0), str(entry.tag).removeprefix("DW_TAG_").removesuffix("_type"))
         children = list(entry.iter_children())
         if kind == "base" and _value(entry, "encoding") == _FLOAT_ENCODING:
             return Float(_name(entry), size)
@@ -97,9 +94,7 @@ class _Reader:
             values = {_name(child): _value(child, "const_value") for child in children}
             return Int(alias or f"enum {_name(entry)}", size, min(values.values(), default=0) < 0, values)
         if kind == "subroutine":
-            parameters = [
-                self._type_of(child) for child in children if child.tag == "DW_TAG_formal_parameter"
-            ]
+            parameters = [self._type_of(child) for child in children if child.tag == "DW_TAG_formal_parameter"]
             return Function(alias or "function", 0, self._type_of(entry), parameters)
         if kind == "array":
             item = self._type_of(entry)

@@ -19,9 +19,7 @@ class Pattern:
 
     @classmethod
     def noise(cls, seed: object) -> "Pattern":
-        return cls(
-            tuple(hashlib.shake_128(f"{seed} {period}".encode()).digest(period) for period in _PERIODS)
-        )
+        return cls(tuple(hashlib.shake_128(f"{seed} {period}".encode()).digest(period) for period in _PERIODS))
 
     @lru_cache(maxsize=8)  # noqa: B019 - a pattern is a few bytes
     def take(self, size: int) -> bytes:

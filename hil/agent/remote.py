@@ -14,9 +14,7 @@ from hil.board.hub_session import HubProcess
 from hil.errors import LabError
 from hil.transport.wire import Message, encode
 
-REPLY, RESERVE, WRITE, FILL, LOAD, READ, SUM, CALL, CALL_ON_THREAD, RETURNED, CALLBACK, ANSWER, EXIT = range(
-    13
-)
+REPLY, RESERVE, WRITE, FILL, LOAD, READ, SUM, CALL, CALL_ON_THREAD, RETURNED, CALLBACK, ANSWER, EXIT = range(13)
 _CHUNK = 32768
 _SMALL_OUTPUT = 64  # fetched with the call's result: cheaper than another round trip, even on a console
 _RESERVE = 256 * 1024
@@ -83,25 +81,19 @@ class RemoteAgent(Agent):
         self._flush()
         if not self.process.ended_within(self.context.call_timeout):
             self.process.kill()
-            raise Hung(
-                f"the process on {self.process.board} did not exit within {self.context.call_timeout:g} s"
-            )
+            raise Hung(f"the process on {self.process.board} did not exit within {self.context.call_timeout:g} s")
 
     def _reserve(self, size: int) -> tuple[int, int]:
         size = max(size + 16, _RESERVE)
         self._request(RESERVE, (size,))
         if not (start := self._reply()[1][0]):
-            raise LabError(
-                f"cannot allocate {size:,} bytes", "free some memory there", board=self.process.board
-            )
+            raise LabError(f"cannot allocate {size:,} bytes", "free some memory there", board=self.process.board)
         return start + -start % 16, start + size
 
     def _is_linked(self, index: int) -> bool:
         return index not in self._missing
 
-    def _invoke(
-        self, ticket: int, index: int, numbers: list[int], on_thread: bool, outputs: list[View]
-    ) -> None:
+    def _invoke(self, ticket: int, index: int, numbers: list[int], on_thread: bool, outputs: list[View]) -> None:
         self._prefetched.clear()
         self._request(CALL_ON_THREAD if on_thread else CALL, (ticket, index, *numbers))
         if not self._holding and not any(call.on_thread for call in self._pending.values()):
@@ -151,9 +143,7 @@ class RemoteAgent(Agent):
                 self._job.hub.sync()
                 if not self._handle_one(0):
                     self.process.kill()
-                    raise Hung(
-                        f"the process on {self.process.board} stopped answering after {self._last_call}"
-                    )
+                    raise Hung(f"the process on {self.process.board} stopped answering after {self._last_call}")
         return self._replies.popleft()
 
     def _handle_one(self, timeout: float) -> bool:
@@ -164,9 +154,7 @@ class RemoteAgent(Agent):
         op, numbers, blob = message
         if op == RETURNED:
             if blob:
-                raise LabError(
-                    f"cannot start a thread: {blob.decode(errors='replace')}", board=self.process.board
-                )
+                raise LabError(f"cannot start a thread: {blob.decode(errors='replace')}", board=self.process.board)
             self._pending.pop(numbers[0]).finish(numbers[1], numbers[2] / 1e6)
         elif op == CALLBACK:
             self._request(ANSWER, (self._answer_callback(numbers[0], numbers[1:]),))

@@ -20,10 +20,7 @@ def generate(abi: Abi, headers: tuple[str, ...]) -> str:
     for index, name in enumerate(names):
         parts += _stub(index, name, abi.functions[name])
     rows = "".join(f"{{hil_call_{index}, (void (*)(void)){name}}},\n" for index, name in enumerate(names))
-    parts += [
-        f"const HilStub hil_stubs[] = {{{rows}{{0, 0}}}};",
-        f"const unsigned hil_stub_count = {len(names)};",
-    ]
+    parts += [f"const HilStub hil_stubs[] = {{{rows}{{0, 0}}}};", f"const unsigned hil_stub_count = {len(names)};"]
     return "\n".join(parts) + "\n"
 
 

@@ -47,9 +47,7 @@ class View:
     _block: Block | None
     _path: str
 
-    def __init__(
-        self, memory: Memory, kind: CType, address: int, block: Block | None = None, path: str = ""
-    ) -> None:
+    def __init__(self, memory: Memory, kind: CType, address: int, block: Block | None = None, path: str = "") -> None:
         initialise = object.__setattr__
         initialise(self, "_memory", memory)
         initialise(self, "_type", kind)

@@ -96,9 +96,7 @@ class Api(ABC):
 @cache
 def find_api(name: str) -> Api:
     if name not in api_entries():
-        raise ConfigError(
-            f"there is no API or suite called '{name}'", did_you_mean(name, list(api_entries()))
-        )
+        raise ConfigError(f"there is no API or suite called '{name}'", did_you_mean(name, list(api_entries())))
     api: Api = api_entries()[name].load()
     return api
 

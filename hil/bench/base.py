@@ -22,13 +22,7 @@ class Bench(ABC):
     why_simulated = ""
 
     def __init__(
-        self,
-        name: str,
-        config: BenchConfig,
-        api: Api,
-        boards: Mapping[str, Board],
-        clock: Clock,
-        settings: Any,
+        self, name: str, config: BenchConfig, api: Api, boards: Mapping[str, Board], clock: Clock, settings: Any
     ) -> None:
         self.name, self.config, self.api, self.boards, self.clock = name, config, api, boards, clock
         self.settings = settings
@@ -43,9 +37,7 @@ class Bench(ABC):
         """What an API keeps between tests, until the bench has to be recovered."""
         self.kept: list[Process] = []
         """Processes that outlive a test that passes, such as a service."""
-        self.models = {
-            name: Model(name, model, self.rc.path("models")) for name, model in config.models.items()
-        }
+        self.models = {name: Model(name, model, self.rc.path("models")) for name, model in config.models.items()}
         self._deployed: set[tuple[str, str]] = set()
 
     def __enter__(self) -> Self:

@@ -115,9 +115,7 @@ def _presence(lab: Lab) -> dict[str, list[bool]]:
         except ConfigError as error:
             errors.append(error)
 
-    threads = [
-        (board, threading.Thread(target=ask, args=(board, probe), daemon=True)) for board, probe in probes
-    ]
+    threads = [(board, threading.Thread(target=ask, args=(board, probe), daemon=True)) for board, probe in probes]
     for _, thread in threads:
         thread.start()
     deadline = time.monotonic() + PRESENCE_TIMEOUT + 1  # a name lookup has no timeout of its own

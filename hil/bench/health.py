@@ -48,9 +48,7 @@ class Health:
             except LinkLost as error:
                 self.lost.add(board.name)
                 troubles.append(error)
-        troubles = [
-            failure for board in self._bench.reachable if (failure := _kernel_failure(board))
-        ] + troubles
+        troubles = [failure for board in self._bench.reachable if (failure := _kernel_failure(board))] + troubles
         if failed and (stall := self._bench.longest_stall) > STALL_LIMIT:
             troubles.append(
                 Stalled(f"a board stood still for {stall:.1f} s during the test", "check what else it runs")

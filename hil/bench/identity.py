@@ -24,9 +24,7 @@ def bench_identity(bench: RealBench, *, with_api: bool) -> dict[str, str]:
         if model.on_board:
             identity[f"model {name}"] = bench.real_boards[bench.rc.name].checksum(model.on_board)
     if bench.toolchain and bench.api.interface(bench.config):
-        identity |= {
-            f"deployed {path.name}": file_hash(path) for path in bench.toolchain.sdk.deploy if path.is_file()
-        }
+        identity |= {f"deployed {path.name}": file_hash(path) for path in bench.toolchain.sdk.deploy if path.is_file()}
         identity |= {f"header {name}": digest for name, digest in bench.build.header_hashes.items()}
         for board in bench.reachable:
             if board.role == "rc" or board.config.service != "external":
@@ -51,12 +49,9 @@ def _files(board: RealBoard, kind: str, paths: list[str]) -> dict[str, str]:
     if not paths:
         return {}
     sums = board.run(["sha256sum", *paths], timeout=600).stdout
-    known = {
-        path: f"sha256:{digest}" for digest, path in re.findall(r"^([0-9a-f]{64})  (.*)$", sums, re.MULTILINE)
-    }
+    known = {path: f"sha256:{digest}" for digest, path in re.findall(r"^([0-9a-f]{64})  (.*)$", sums, re.MULTILINE)}
     identity = {
-        f"{board.name} {kind} {posixpath.basename(path)}": known.get(path) or board.checksum(path)
-        for path in paths
+        f"{board.name} {kind} {posixpath.basename(path)}": known.get(path) or board.checksum(path) for path in paths
     }
     if marked := board.run(["grep", "-l", f"^{SIMULATOR_MARK}", *paths], timeout=600).stdout.splitlines():
         identity[SIMULATED_KEY] = f"{posixpath.basename(marked[0])} is part of hil's simulator"

@@ -45,9 +45,7 @@ def _ways_in(boards: list[RealBoard]) -> dict[str, str]:
 class BenchLock:
     def __init__(self, boards: list[RealBoard], timeout: float) -> None:
         self._ways, self._timeout = _ways_in(boards), timeout
-        self._places = {
-            board: Place(board.name, board.config.labgrid) for board in boards if board.config.labgrid
-        }
+        self._places = {board: Place(board.name, board.config.labgrid) for board in boards if board.config.labgrid}
         self._reserved: list[Place] = []
         self._held: list[int] = []
         self.holder = ""
@@ -56,15 +54,15 @@ class BenchLock:
         """All of the boards or none, so that two runs never wait for each other."""
         if self._held:
             return True
-        note = f"process {os.getpid()} of {getpass.getuser()} ({Path(sys.argv[0]).name}), since {time.strftime('%F %T')}"
+        note = (
+            f"process {os.getpid()} of {getpass.getuser()} ({Path(sys.argv[0]).name}), since {time.strftime('%F %T')}"
+        )
         for way, board in sorted(self._ways.items()):
             self._held.append(file := _open(LOCK_FOLDER / f"hil-{xxhash.xxh64_hexdigest(way.encode())}.lock"))
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                self.holder = (
-                    f"{board} is in use by {clean(os.pread(file, 200, 0).decode(errors='replace').strip())}"
-                )
+                self.holder = f"{board} is in use by {clean(os.pread(file, 200, 0).decode(errors='replace').strip())}"
                 self.release()
                 return False
             os.pwrite(file, note.ljust(200).encode(), 0)

@@ -52,9 +52,7 @@ class Model:
         pairs = zip(*(struct.unpack_from(f"<{count}{code}", data) for data in (got, expected)), strict=True)
         for index, (found, wanted) in enumerate(pairs):
             same = found == wanted or (math.isnan(found) and math.isnan(wanted))
-            if not same and not (
-                math.isfinite(wanted) and abs(found - wanted) <= absolute + relative * abs(wanted)
-            ):
+            if not same and not (math.isfinite(wanted) and abs(found - wanted) <= absolute + relative * abs(wanted)):
                 return f"at element {index} of {count}: expected {wanted}, got {found}"
         return None
 

@@ -41,9 +41,7 @@ class Place:
         )
         if not client:
             raise ConfigError(
-                "labgrid is not installed",
-                "install hil with its extra: pip install '.[labgrid]'",
-                board=board,
+                "labgrid is not installed", "install hil with its extra: pip install '.[labgrid]'", board=board
             )
         # Under a name of its own, hil never takes or releases a place that its user holds by hand.
         user = f"LG_USERNAME={os.environ.get('LG_USERNAME') or getpass.getuser()}-hil"
@@ -82,9 +80,7 @@ class Place:
             found["ssh"] = {"host": service["address"], "port": service.get("port", 22), **login, **keys}
         if port:
             where = f"{port['host']}:{port['port']}"
-            url = (
-                f"socket://{where}" if port.get("protocol") == "raw" else f"rfc2217://{where}?ign_set_control"
-            )
+            url = f"socket://{where}" if port.get("protocol") == "raw" else f"rfc2217://{where}?ign_set_control"
             found["serial"] = {"port": url, "baud": port.get("speed", 115200), **login}
         if any(word in kind for kind in resources for word in _SWITCHES):
             found["power"] = {state: shlex.join([*self._client, "power", state]) for state in ("on", "off")}
@@ -95,18 +91,12 @@ class Place:
                 board=self._board,
             )
         offered = BoardConfig.model_validate({"role": board.role, "labgrid": self._config, **found})
-        return board.model_copy(
-            update={key: getattr(offered, key) for key in found if not getattr(board, key)}
-        )
+        return board.model_copy(update={key: getattr(offered, key) for key in found if not getattr(board, key)})
 
     def _run(self, action: str) -> "subprocess.CompletedProcess[str]":
         try:
             return subprocess.run(
-                [*self._client, action],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                timeout=_TIMEOUT,
+                [*self._client, action], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_TIMEOUT
             )
         except subprocess.TimeoutExpired:
             raise LabError(

@@ -121,9 +121,7 @@ class RealBench(Bench):
 
     def check_started(self, board: Board, name: str, process: Process) -> None:
         real, path = self.real_boards[board.name], board.path(f"bin/{name}")
-        if process.returncode and (
-            error := real.explain_failed_start(self.config.programs[name], path, process.log)
-        ):
+        if process.returncode and (error := real.explain_failed_start(self.config.programs[name], path, process.log)):
             raise error
 
     def stood_still(self) -> float:

@@ -64,9 +64,7 @@ def _await_boot(board: RealBoard) -> None:
     if not board.config.power:
         _reconnect(board)
         return
-    if (
-        board.console and board.via == "serial"
-    ):  # a key pressed before it has said anything could stop the boot
+    if board.console and board.via == "serial":  # a key pressed before it has said anything could stop the boot
         quiet_until = time.monotonic() + min(board.config.boot_timeout / 2, 10)
         while board.console_log.went_down_at < board.switched_at and time.monotonic() < quiet_until:
             time.sleep(0.05)

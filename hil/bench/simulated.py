@@ -45,9 +45,7 @@ class SimBench(Bench):
         self._folder = tempfile.TemporaryDirectory(prefix="hil-simulator-")
         for name, content in {**files, **{name: program_script(name) for name in programs}}.items():
             Path(self._folder.name, name).write_bytes(content)
-        boards = {"rc": {"role": "rc"}} | {
-            f"ep{at}": {"role": "ep", "service": mode} for at, mode in enumerate(eps)
-        }
+        boards = {"rc": {"role": "rc"}} | {f"ep{at}": {"role": "ep", "service": mode} for at, mode in enumerate(eps)}
         entries |= {
             "api": api.name,
             "programs": {name: name for name in programs},
@@ -65,9 +63,7 @@ class SimBench(Bench):
                 f"{ROOT}/{path}": program_script(entry) if isinstance(entry, str) else entry
                 for path, entry in tree.items()
             }
-        super().__init__(
-            NAME, config, api, self.sim_boards, clock, api.settings_schema.model_validate(config.settings)
-        )
+        super().__init__(NAME, config, api, self.sim_boards, clock, api.settings_schema.model_validate(config.settings))
 
     @property
     def abi(self) -> Abi:

@@ -33,9 +33,7 @@ class StatusCalls:
         return not refused
 
     def _begin(self, function: str, arguments: tuple[object, ...]) -> PendingCall:
-        return self.agent.begin(
-            function if function in self.abi.functions else self._prefix + function, *arguments
-        )
+        return self.agent.begin(function if function in self.abi.functions else self._prefix + function, *arguments)
 
     def _name_result(self, _function: str, result: object) -> str:
         code = result & CODE_BITS if isinstance(result, int) else 0

@@ -53,13 +53,7 @@ class Board(ABC):
         return f"<board {self.name}>"
 
     def run(
-        self,
-        command: Command,
-        timeout: float = 60,
-        *,
-        check: bool = False,
-        cwd: str = "",
-        env: Mapping[str, str] = {},
+        self, command: Command, timeout: float = 60, *, check: bool = False, cwd: str = "", env: Mapping[str, str] = {}
     ) -> Completed:
         """Run a command to its end. At the deadline it is killed, and CommandTimeout is raised."""
         line = _command_line(command)
@@ -133,9 +127,7 @@ class Board(ABC):
     def put_all(self, files: Sequence[tuple[Source, str]]) -> int:
         for source, _ in files:
             if isinstance(source, Path) and not (source.is_file() and os.access(source, os.R_OK)):
-                raise ConfigError(
-                    f"cannot read {source}: it is missing, or not a readable file", "check the path"
-                )
+                raise ConfigError(f"cannot read {source}: it is missing, or not a readable file", "check the path")
         sent = self._put(files)
         self.log.write(f"put: sent {sent} of {len(files)} files")
         return sent

@@ -32,9 +32,7 @@ def why_it_does_not_start(
     name = posixpath.basename(remote)
     if found := _MISSING_LIBRARY.search(output):
         cause = f"{name} needs {found[found.lastindex or 0]}, which the board cannot load"
-        return LabError(
-            cause, "list it in sdk.deploy, or set LD_LIBRARY_PATH in the board's env", board=board
-        )
+        return LabError(cause, "list it in sdk.deploy, or set LD_LIBRARY_PATH in the board's env", board=board)
     if re.search(r"version .(GLIBC|GCC|CXXABI)\S+ not found", output):
         cause = f"{name} needs a newer C library than the board has:\n{last_lines(output, 2)}"
         return LabError(cause, "set sdk.cc to the compiler that came with the board's SDK", board=board)
@@ -52,9 +50,7 @@ def why_it_does_not_start(
         return LabError(cause, "build it with the board's compiler (sdk.cc), or set run_prefix", board=board)
     if loader and run(f"[ -e {quote(loader)} ]").returncode:
         cause = f"{name} needs the dynamic loader {loader}, which the board lacks: it has another C library or ABI"
-        return LabError(
-            cause, "build it with the compiler that came with the board's SDK (sdk.cc)", board=board
-        )
+        return LabError(cause, "build it with the compiler that came with the board's SDK (sdk.cc)", board=board)
     return None
 
 

@@ -47,9 +47,7 @@ class Job:
     def wait(self, condition: Callable[[], object], timeout: float) -> bool:
         met = self.hub.wait(lambda: condition() or self.refusal, timeout)
         if self.refusal:
-            raise LabError(
-                f"cannot start a process: {self.refusal}", "check the board's memory", board=self.hub.board
-            )
+            raise LabError(f"cannot start a process: {self.refusal}", "check the board's memory", board=self.hub.board)
         return met
 
     def signal(self, name: Signal) -> None:
@@ -78,12 +76,7 @@ class Hub:
             raise self.lose("it does not answer")
 
     def start(
-        self,
-        kind: int,
-        command: str,
-        stdout: Sink,
-        stderr: Sink,
-        on_exit: Callable[[int], None] | None = None,
+        self, kind: int, command: str, stdout: Sink, stderr: Sink, on_exit: Callable[[int], None] | None = None
     ) -> Job:
         job = Job(self, next(self._numbers), stdout, stderr, on_exit)
         self._jobs[job.number] = job
@@ -197,7 +190,5 @@ class Hub:
 
     def lose(self, sign: str) -> LinkLost:
         self.pipe.close()
-        self.lost = self.lost or LinkLost(
-            f"lost the board: {sign}", "check its power and cables", board=self.board
-        )
+        self.lost = self.lost or LinkLost(f"lost the board: {sign}", "check its power and cables", board=self.board)
         return self.lost

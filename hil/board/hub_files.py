@@ -93,20 +93,14 @@ class Helper:
         changed, self._remote_bytes = [], 0
         for start in range(0, len(files), _FILES_AT_ONCE):
             batch = files[start : start + _FILES_AT_ONCE]
-            sizes = [
-                size_of(local) if isinstance(local, bytes) or local.is_file() else 2**63 for local, _ in batch
-            ]
+            sizes = [size_of(local) if isinstance(local, bytes) or local.is_file() else 2**63 for local, _ in batch]
             for (_, path), size in zip(batch, sizes, strict=True):
                 self._request(STAT, (), path)
                 self._request(SUM, (size,), path)
             for (local, path), size in zip(batch, sizes, strict=True):
                 missing, remote_size, mode = self._receive(60)[1]
                 # Both sides now read their copy, at the same time.
-                alike = (
-                    not missing
-                    and remote_size == size
-                    and not (with_modes and mode_of(local) & ~mode & 0o100)
-                )
+                alike = not missing and remote_size == size and not (with_modes and mode_of(local) & ~mode & 0o100)
                 ours = _digest(local) if alike else None
                 if self._receive(time_to_read(remote_size))[1][:2] != [0, ours]:
                     changed.append((local, path))
@@ -128,15 +122,11 @@ class Helper:
                 progress.advance(file.write(message[2]))
             _, (error, theirs, mode), text = message
             if error or theirs != digest.intdigest():
-                raise cannot_fetch(
-                    self._board, path, text.decode(errors="replace") or "it was damaged on the way"
-                )
+                raise cannot_fetch(self._board, path, text.decode(errors="replace") or "it was damaged on the way")
             partial.chmod(mode | 0o600)
 
     def _request(self, op: int, numbers: Sequence[int], blob: bytes | str = b"") -> None:
-        self._unsent += encode(
-            op, numbers, blob.encode(errors="surrogateescape") if isinstance(blob, str) else blob
-        )
+        self._unsent += encode(op, numbers, blob.encode(errors="surrogateescape") if isinstance(blob, str) else blob)
         if len(self._unsent) >= self._pipe.chunk:
             self._flush()
 

@@ -84,9 +84,7 @@ class RealBoard(Board):
                     time.sleep(0.2)
             rebooted = self.boot_id not in (None, self._session.boot_id)
             self.boot_id, self.connections = self._session.boot_id, self.connections + 1
-            self.log.write(
-                f"connected over {self.via}{', after a reboot' * rebooted}; boot id {self.boot_id}"
-            )
+            self.log.write(f"connected over {self.via}{', after a reboot' * rebooted}; boot id {self.boot_id}")
 
     def disconnect(self) -> None:
         if self._session:
@@ -106,9 +104,7 @@ class RealBoard(Board):
     def run_setup(self) -> None:
         """Run each `setup:` command that has not succeeded since the board booted."""
         for index, command in enumerate(self.config.setup):
-            done_file = quote(
-                f"{self.workdir}/.setup-{xxhash.xxh32_hexdigest(f'{index} {command}'.encode())}"
-            )
+            done_file = quote(f"{self.workdir}/.setup-{xxhash.xxh32_hexdigest(f'{index} {command}'.encode())}")
             # Through a file, so that a daemon that it starts is not tied to this connection.
             script = (
                 f'f={done_file};[ "$(cat "$f" 2>/dev/null)" = "{self.boot_id}" ]&&exit;mkdir -p {quote(self.workdir)}\n'
@@ -120,9 +116,7 @@ class RealBoard(Board):
 
     def power(self, action: Literal["on", "off", "cycle"]) -> None:
         if not (power := self.config.power):
-            raise Unsupported(
-                "no power commands are listed", "add power: {on: ..., off: ...}", board=self.name
-            )
+            raise Unsupported("no power commands are listed", "add power: {on: ..., off: ...}", board=self.name)
         self.log.write(f"power {action}")
         self.switched_at = time.monotonic()
         if action != "on":
@@ -188,12 +182,9 @@ class RealBoard(Board):
 
     def _get(self, remote: str, local: Path) -> int:
         if not self._live().is_folder(remote):
-            return self._live().download(
-                [(local / posixpath.basename(remote) if local.is_dir() else local, remote)]
-            )
+            return self._live().download([(local / posixpath.basename(remote) if local.is_dir() else local, remote)])
         folders, files = (
-            self.run(["find", "-L", remote, "-type", kind, "-print0"], check=True).stdout_bytes
-            for kind in "df"
+            self.run(["find", "-L", remote, "-type", kind, "-print0"], check=True).stdout_bytes for kind in "df"
         )
         for folder in local_tree(remote, folders, local):
             folder.mkdir(parents=True, exist_ok=True)
@@ -205,9 +196,7 @@ class RealBoard(Board):
         shell, tag = self._open_shell(timeout), new_tag(self.workdir)
         try:
             session = (
-                self._start_hub(shell, hub, tag)
-                if hub
-                else ShellSession(self.name, shell, tag, self.workdir, self.log)
+                self._start_hub(shell, hub, tag) if hub else ShellSession(self.name, shell, tag, self.workdir, self.log)
             )
             session.run(end_earlier_runs(tag), 60, lasting=True)
         except BaseException:
@@ -234,26 +223,19 @@ class RealBoard(Board):
 
     def _start_hub(self, shell: Shell, hub: Path, tag: str) -> HubSession:
         # Named by content and moved into place only when verified, so one that exists is right.
-        path, prefix = (
-            f"{self.workdir}/hub-{xxhash.xxh32_hexdigest(hub.read_bytes())}",
-            self.config.run_prefix,
-        )
+        path, prefix = (f"{self.workdir}/hub-{xxhash.xxh32_hexdigest(hub.read_bytes())}", self.config.run_prefix)
         if not (pipe := shell.open_hub(path, prefix, tag)):
 
             def run(command: str) -> Completed:
                 return shell.execute(command, 60, tag)
 
             packed = self.via == "serial" and run("command -v gunzip").returncode == 0
-            ShellFiles(self.name, shell.execute, tag).upload(
-                Executable(hub.read_bytes()), path, packed=packed
-            )
+            ShellFiles(self.name, shell.execute, tag).upload(Executable(hub.read_bytes()), path, packed=packed)
             if not (pipe := shell.open_hub(path, prefix, tag)):
                 output = run(f"{prefix} {quote(path)} 2>&1").stdout
                 cause = f"hil's hub does not run:\n{last_lines(output)}"
                 unknown = LabError(cause, "check sdk.cc and the board's run_prefix", board=self.name)
                 raise why_it_does_not_start(self.name, run, hub, path, prefix, output) or unknown
         since = time.monotonic()
-        hub_end = Hub(
-            self.name, pipe, self.config.silence_timeout, lambda: self.console_log.went_down_at > since
-        )
+        hub_end = Hub(self.name, pipe, self.config.silence_timeout, lambda: self.console_log.went_down_at > since)
         return HubSession(hub_end, self.log)

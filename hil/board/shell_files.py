@@ -65,7 +65,8 @@ class ShellFiles:
         script = (
             f"p={quote(path)};t={quote(folder)}/.hil-part-{os.urandom(4).hex()}\n"
             f'if [ -d "$p" ];then echo it is a folder>&2;elif [ -e "$p" -a ! -f "$p" ];then echo it is a device>&2\n'
-            f'elif mkdir -p {quote(folder or "/")}&&{"gunzip" if packed else "cat"}>"$t";then set -- $( {self._tool}<"$t")\n'
+            f'elif mkdir -p {quote(folder or "/")}&&{"gunzip" if packed else "cat"}>"$t"\n'
+            f'then set -- $( {self._tool}<"$t")\n'
             f'[ "$1" = {digest} ]&&chmod {mode:o} "$t"&&mv -f "$t" "$p"&&exit;fi\n'
             f'rm -f "$t";df -Pk {quote(folder or "/")};exit 1'
         )
@@ -76,9 +77,7 @@ class ShellFiles:
         text = done.stderr.strip().partition("\n")[0] or "it was damaged on the way"
         number = next((number for words, number in _ERRORS.items() if words in text), 0)
         free = done.stdout.split()[-3:-2]
-        raise cannot_store(
-            self._board, path, number, text, size, int(free[0]) * 1024 if number and free else 0
-        )
+        raise cannot_store(self._board, path, number, text, size, int(free[0]) * 1024 if number and free else 0)
 
     def download(self, path: str, local: Path) -> bool:
         if local.is_file() and self._remote_sum(path, size_of(local)) == self._local_sum(local):
@@ -87,18 +86,11 @@ class ShellFiles:
         if size.returncode:
             raise cannot_fetch(self._board, path, size.stderr.strip())
         # The sum is of the very bytes sent, so that a growing log or a /proc file is no mismatch.
-        script = (
-            f"exec 3>&1;set -- $({{ tee /proc/self/fd/4 <{quote(path)} >&3;}} 4>&1|{self._tool});echo $1>&2"
-        )
+        script = f"exec 3>&1;set -- $({{ tee /proc/self/fd/4 <{quote(path)} >&3;}} 4>&1|{self._tool});echo $1>&2"
         with replacing(local) as partial_file:
-            with (
-                partial_file.open("wb") as file,
-                Progress(f"{self._board}: fetching", int(size.stdout)) as progress,
-            ):
+            with partial_file.open("wb") as file, Progress(f"{self._board}: fetching", int(size.stdout)) as progress:
                 timeout = time_to_read(10 * int(size.stdout))
-                done = self._execute(
-                    script, timeout, self._tag, stdout=lambda data: progress.advance(file.write(data))
-                )
+                done = self._execute(script, timeout, self._tag, stdout=lambda data: progress.advance(file.write(data)))
             if done.stderr.strip() != self._local_sum(partial_file):
                 raise cannot_fetch(
                     self._board, path, done.stderr.strip().rpartition("\n")[0] or "it was damaged on the way"

@@ -23,9 +23,7 @@ _READ_BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 class ShellProcess(Process):
     """Its output and status go to files, which the host polls."""
 
-    def __init__(
-        self, session: "ShellSession", command: str, name: str, folder: str, mark: str, log: Log
-    ) -> None:
+    def __init__(self, session: "ShellSession", command: str, name: str, folder: str, mark: str, log: Log) -> None:
         super().__init__(session.board, name, log, Clock())
         self._session, self._mark, self._files, self._read = session, mark, quote(f"{folder}/{mark}"), 0
         # The watcher bears no mark, so no signal meant for the command reaches it.
@@ -81,9 +79,7 @@ class ShellSession:
         return self.execute(command, timeout, UNOWNED if lasting else self._tag)
 
     def start(self, command: str, name: str) -> Process:
-        return ShellProcess(
-            self, command, name, self._folder, f"{self._tag}.p{next(self._numbers)}", self._log
-        )
+        return ShellProcess(self, command, name, self._folder, f"{self._tag}.p{next(self._numbers)}", self._log)
 
     def upload(self, files: Sequence[tuple[Source, str]]) -> int:
         return sum(self._files.upload(source, path) for source, path in files)

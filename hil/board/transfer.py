@@ -44,17 +44,13 @@ def cannot_store(board: str, path: str, number: int, text: str, needed: int, fre
     folder = posixpath.dirname(path)
     if number == errno.ENOSPC:
         cause = f"no room for {path}: it needs {needed:,} bytes, and {folder} has {free:,} free"
-        return LabError(
-            cause, "free some space, set the board's workdir, or give a model as on_board", board=board
-        )
+        return LabError(cause, "free some space, set the board's workdir, or give a model as on_board", board=board)
     if number in (errno.EROFS, errno.EACCES):
         return LabError(
             f"cannot write {path}: {text}", "choose a writable folder, with the board's workdir", board=board
         )
     if number == errno.EISDIR:
-        return LabError(
-            f"cannot write {path}: it is a folder", "add the file's name, or a final /", board=board
-        )
+        return LabError(f"cannot write {path}: it is a folder", "add the file's name, or a final /", board=board)
     return LabError(f"cannot write {path}: {text}", "check the path and the board's storage", board=board)
 
 

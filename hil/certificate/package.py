@@ -91,14 +91,6 @@ def open_package(path: Path, trusted: Ed25519PublicKey | None = None) -> Iterato
             yield Package(archive, trusted)
     except Refused as refusal:
         raise Refused(f"{path} is refused: {refusal.cause}", refusal.remedy) from None
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        ValueError,
-        LookupError,
-        TypeError,
-        RuntimeError,
-    ) as damage:
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, LookupError, TypeError, RuntimeError) as damage:
         cause = str(damage).partition("\n")[0]
         raise Refused(f"{path} is refused: it is damaged, or no package of this hil's ({cause})") from None

@@ -95,9 +95,7 @@ def _check_selection(run: Run, release: Release) -> None:
         raise Refused(f"there is a result for {unknown[0]}, which is not on the list")
     if len(selected) != len(run.selected) or not selected >= set(release.tests):
         raise Refused("the tests that were run are not those of the must-pass list")
-    models = {name.removeprefix("model ") for name in run.identity if name.startswith("model ")} - set(
-        release.models
-    )
+    models = {name.removeprefix("model ") for name in run.identity if name.startswith("model ")} - set(release.models)
     extra = Counter(test.partition("[")[0] for test in selected - set(release.tests))
     if set(extra) - set(release.per_model) or (
         models and any(extra[test] != len(models) for test in release.per_model)

@@ -34,7 +34,5 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except OSError as error:
-        print(
-            f"hil: {clean(str(error))}\n  To fix: check that path, and the disk's free space", file=sys.stderr
-        )
+        print(f"hil: {clean(str(error))}\n  To fix: check that path, and the disk's free space", file=sys.stderr)
         return 2

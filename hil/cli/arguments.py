@@ -36,30 +36,20 @@ def parse(argv: list[str]) -> Namespace:
     def command(
         name: str, handler: str, summary: str, options: Mapping[str, Any] = {}, epilog: str = ""
     ) -> ArgumentParser:
-        added = commands.add_parser(
-            name, help=summary, description=summary, epilog=epilog, allow_abbrev=False
-        )
+        added = commands.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
         added.set_defaults(handler=handler, parser=added)
         for option, settings in options.items():
             added.add_argument(f"--{option}", **settings)
         return added
 
-    suites = {
-        "nargs": "*",
-        "metavar": "SUITE",
-        "help": "a suite, a test's id, or a path to tests of your own",
-    }
+    suites = {"nargs": "*", "metavar": "SUITE", "help": "a suite, a test's id, or a path to tests of your own"}
     pytest_too = "What follows -- goes to pytest."
 
     run = command("run", "run:run", "run the suites", RUN_OPTIONS, pytest_too)
     run.add_argument("suites", **suites)  # type: ignore[arg-type]
-    run.add_argument(
-        "--spread", action="store_true", help="share the tests among the benches, which must be alike"
-    )
+    run.add_argument("--spread", action="store_true", help="share the tests among the benches, which must be alike")
 
-    listing = command(
-        "list", "listing:show", "list the tests, requirements, return codes or simulator faults"
-    )
+    listing = command("list", "listing:show", "list the tests, requirements, return codes or simulator faults")
     listing.add_argument("suites", **suites)  # type: ignore[arg-type]
     for option in ("boards", "bench"):
         listing.add_argument(f"--{option}", **BENCH_OPTIONS[option])
@@ -74,47 +64,32 @@ def parse(argv: list[str]) -> Namespace:
 
     init = command("init", "init:write", "write a commented boards.yaml")
     init.add_argument(
-        "--boards",
-        metavar="FILE",
-        type=Path,
-        default=Path("boards.yaml"),
-        help="where (default: boards.yaml)",
+        "--boards", metavar="FILE", type=Path, default=Path("boards.yaml"), help="where (default: boards.yaml)"
     )
     init.add_argument("--schema", action="store_true", help="print its JSON Schema instead")
 
     command("doctor", "doctor:examine", "check the configuration, the host and the boards", BENCH_OPTIONS)
 
-    execute = command(
-        "exec", "board:execute", "run a command on a board", BENCH_OPTIONS, "The command follows --."
-    )
+    execute = command("exec", "board:execute", "run a command on a board", BENCH_OPTIONS, "The command follows --.")
     execute.add_argument("board")
     execute.add_argument("--timeout", type=float, default=600, metavar="SECONDS", help="default: 600")
-    command(
-        "console", "console:attach", "open a board's serial console; Ctrl-] leaves", BENCH_OPTIONS
-    ).add_argument("board")
+    command("console", "console:attach", "open a board's serial console; Ctrl-] leaves", BENCH_OPTIONS).add_argument(
+        "board"
+    )
     power = command("power", "board:power", "switch a board's power", BENCH_OPTIONS)
     power.add_argument("board")
     power.add_argument("action", choices=["on", "off", "cycle"])
 
-    agent = command(
-        "agent", "board:export_agent", "build the agent for a host that lacks the compiler", BENCH_OPTIONS
-    )
+    agent = command("agent", "board:export_agent", "build the agent for a host that lacks the compiler", BENCH_OPTIONS)
     agent.add_argument("--out", metavar="DIR", type=Path, required=True, help="the folder for sdk.prebuilt")
 
     for_nights = {
-        name: RUN_OPTIONS[name]
-        for name in (*BENCH_OPTIONS, "requirement", "soak", "shuffle", "seed", "known-failures")
+        name: RUN_OPTIONS[name] for name in (*BENCH_OPTIONS, "requirement", "soak", "shuffle", "seed", "known-failures")
     }
-    nightly = command(
-        "nightly", "nightly:nightly", "run every bench, and say what changed", for_nights, pytest_too
-    )
+    nightly = command("nightly", "nightly:nightly", "run every bench, and say what changed", for_nights, pytest_too)
     nightly.add_argument("suites", **suites)  # type: ignore[arg-type]
-    nightly.add_argument(
-        "--history", metavar="DIR", type=Path, required=True, help="where the nights are kept"
-    )
-    nightly.add_argument(
-        "--prune-logs", metavar="DAYS", type=_days, help="afterwards, remove the logs of older runs"
-    )
+    nightly.add_argument("--history", metavar="DIR", type=Path, required=True, help="where the nights are kept")
+    nightly.add_argument("--prune-logs", metavar="DAYS", type=_days, help="afterwards, remove the logs of older runs")
 
     compare = command("compare", "report:compare", "say what changed between two runs")
     for name in ("before", "after"):
@@ -125,17 +100,11 @@ def parse(argv: list[str]) -> Namespace:
     report.add_argument("run", type=Path, help="a run's folder")
     report.add_argument("--allure", action="store_true", help="needs Java, and Allure 2 or npx")
     report.add_argument(
-        "--history",
-        metavar="DIR",
-        type=Path,
-        help="where Allure's trends are kept (default: beside the runs)",
+        "--history", metavar="DIR", type=Path, help="where Allure's trends are kept (default: beside the runs)"
     )
 
     certify = command(
-        "certify",
-        "certify:certify",
-        "run the must-pass list on boards, and package the result",
-        BENCH_OPTIONS,
+        "certify", "certify:certify", "run the must-pass list on boards, and package the result", BENCH_OPTIONS
     )
     certify.add_argument("--out", metavar="FILE.zip", type=Path, required=True)
     certify.add_argument("--key", metavar="FILE", type=Path, help="a private Ed25519 key to sign with")
@@ -150,18 +119,12 @@ def parse(argv: list[str]) -> Namespace:
 
     sim = commands.add_parser("sim", help="build and run your own C programs against the simulator")
     commands = sim.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    api = {
-        "api": {"metavar": "NAME", "help": "the API to simulate (default: that of a bench with no api key)"}
-    }
+    api = {"api": {"metavar": "NAME", "help": "the API to simulate (default: that of a bench with no api key)"}}
     sim_sdk = command("sdk", "sim:sdk", "write headers, libraries and models to build against", api)
     sim_sdk.add_argument("out", type=Path, metavar="OUT")
     sim_sdk.add_argument("--cc", default="cc", help="a compiler for 64-bit Linux (default: cc)")
-    sim_exec = command(
-        "exec", "sim:execute", "run a program against simulated boards", api, "The program follows --."
-    )
-    sim_exec.add_argument(
-        "--sdk", type=Path, metavar="OUT", help="put this SDK's libraries on the program's path"
-    )
+    sim_exec = command("exec", "sim:execute", "run a program against simulated boards", api, "The program follows --.")
+    sim_exec.add_argument("--sdk", type=Path, metavar="OUT", help="put this SDK's libraries on the program's path")
     sim_exec.add_argument("--board", help="where the program runs (default: rc, or an EP if it is a service)")
     sim_exec.add_argument("--socket", type=Path, help="share one simulation among all that name this path")
 
@@ -173,7 +136,5 @@ def parse(argv: list[str]) -> Namespace:
         unknown = [word for word in unknown if word.startswith("-")]
     if unknown or (options.rest and not options.parser.epilog):
         chosen = options.parser
-        chosen.error(
-            f"unrecognized arguments: {' '.join(unknown or options.rest)}. {chosen.epilog or ''}".strip()
-        )
+        chosen.error(f"unrecognized arguments: {' '.join(unknown or options.rest)}. {chosen.epilog or ''}".strip())
     return options

@@ -44,9 +44,7 @@ def execute(options: Namespace) -> int:
             "a command and a timeout above 0 are needed", f"for example: hil exec {options.board} -- uname -a"
         )
     with locked_board(options) as board:
-        done = board.run(
-            options.rest[0] if len(options.rest) == 1 else shlex.join(options.rest), options.timeout
-        )
+        done = board.run(options.rest[0] if len(options.rest) == 1 else shlex.join(options.rest), options.timeout)
     for stream, data in ((sys.stdout, done.stdout_bytes), (sys.stderr, done.stderr_bytes)):
         stream.buffer.write(clean(data.decode(errors="replace")).encode() if stream.isatty() else data)
     return done.returncode

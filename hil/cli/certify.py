@@ -43,9 +43,7 @@ class _Sitting:
     def take_package(self, path: Path) -> None:
         with open_package(path) as package:
             self.run = parse_run(package.read(RESULTS_FILE), path)
-            self.logs = {
-                name: package.read(name, MAX_CONTENT) for name in package.names if name.startswith(f"{LOGS}/")
-            }
+            self.logs = {name: package.read(name, MAX_CONTENT) for name in package.names if name.startswith(f"{LOGS}/")}
 
     def take_folder(self, folder: Path) -> None:
         later = read_run(folder)
@@ -70,15 +68,12 @@ class _Sitting:
         names = now.keys() & then.keys() if partly or not then else now.keys() | then.keys()
         if changed := sorted(name for name in names if now.get(name) != then.get(name)):
             raise ConfigError(
-                f"cannot resume: the identity has changed ({', '.join(changed)})",
-                "certify afresh, without --resume",
+                f"cannot resume: the identity has changed ({', '.join(changed)})", "certify afresh, without --resume"
             )
 
     def decided(self) -> set[str]:
         tests = self.run.by_test() if self.run else {}
-        return {
-            test for test, attempts in tests.items() if deciding(attempts).outcome in ("passed", "failed")
-        }
+        return {test for test, attempts in tests.items() if deciding(attempts).outcome in ("passed", "failed")}
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
@@ -96,9 +91,7 @@ def certify(options: Namespace) -> int:
         _resume(sitting, out, work)
     api = _check_bench(options, sitting)
     if not options.resume and out.exists():
-        tell(
-            f"The earlier package is now {out.rename(out.with_stem(f'{out.stem}.earlier-{time.time_ns()}'))}"
-        )
+        tell(f"The earlier package is now {out.rename(out.with_stem(f'{out.stem}.earlier-{time.time_ns()}'))}")
     status = 0
     if not sitting.run or set(sitting.run.selected) - sitting.decided():
         if sitting.run:  # so that the folder holds only what the package does not
@@ -134,9 +127,7 @@ def _check_bench(options: Namespace, sitting: _Sitting) -> str:
     with one_bench(options) as bench:
         options.bench, api, identity = [bench.name], bench.api, suite_identity(bench.api)
         if not api.has_suite or not find_release(api, identity.get(f"suite {api.name}", "")):
-            raise ConfigError(
-                f"the {api.name} suite is not that of a release", "certify with an unmodified hil"
-            )
+            raise ConfigError(f"the {api.name} suite is not that of a release", "certify with an unmodified hil")
         if sitting.run and (sitting.run.bench, sitting.run.api_version) != (bench.name, bench.api_version):
             raise ConfigError(
                 f"cannot resume: that was bench {sitting.run.bench}, version {sitting.run.api_version}",
@@ -147,9 +138,7 @@ def _check_bench(options: Namespace, sitting: _Sitting) -> str:
         bench.connect()
         identity |= bench_identity(bench, with_api=True)
     if SIMULATED_KEY in identity:
-        raise ConfigError(
-            f"a simulation cannot be certified: {identity[SIMULATED_KEY]}", "use the vendor's SDK"
-        )
+        raise ConfigError(f"a simulation cannot be certified: {identity[SIMULATED_KEY]}", "use the vendor's SDK")
     sitting.check_identity(identity)
     return api.name
 

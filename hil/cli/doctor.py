@@ -26,10 +26,7 @@ class Doctor:
             mark, text = "FAIL", str(miss)
             self.statuses.add(getattr(miss, "exit_code", 1))
         first, _, rest = clean(text).partition("\n")
-        print(
-            f"{mark:6}{subject}{': ' * bool(first)}{first}" + indent(f"\n{rest}", " " * 6) * bool(rest),
-            flush=True,
-        )
+        print(f"{mark:6}{subject}{': ' * bool(first)}{first}" + indent(f"\n{rest}", " " * 6) * bool(rest), flush=True)
         return mark == "ok"
 
     def bench(self, lab: Lab, name: str, via: str | None) -> None:
@@ -66,18 +63,12 @@ class Doctor:
 def examine(options: Namespace) -> int:
     lab, doctor = load_lab(options.boards), Doctor()
     if not (names := options.bench or list(lab.benches)):
-        remedy = (
-            "uncomment and edit its example" if lab.document.path.exists() else "write one with `hil init`"
-        )
+        remedy = "uncomment and edit its example" if lab.document.path.exists() else "write one with `hil init`"
         print(f"No bench is listed in {lab.document.path}, so runs are SIMULATED. To use boards, {remedy}.")
         return 0
     for name in names:
         doctor.bench(lab, name, options.via)
-    print(
-        "\nFix what is marked FAIL, then run hil doctor again."
-        if doctor.statuses
-        else "\nReady. Next: hil run"
-    )
+    print("\nFix what is marked FAIL, then run hil doctor again." if doctor.statuses else "\nReady. Next: hil run")
     return min(doctor.statuses, key=(2, 3, 1).index, default=0)
 
 
@@ -92,14 +83,8 @@ def _headers(bench: RealBench) -> str:
     abi, wanted = bench.abi, bench.api.interface(bench.config)
     assert wanted
     found = {*abi.functions, *abi.types, *abi.constants}
-    missing = [
-        name
-        for name in (*wanted.functions, *wanted.types, *wanted.constants)
-        if name.split()[-1] not in found
-    ]
-    lacking = f"; they lack {', '.join(missing)}, so the tests that need those will fail or skip" * bool(
-        missing
-    )
+    missing = [name for name in (*wanted.functions, *wanted.types, *wanted.constants) if name.split()[-1] not in found]
+    lacking = f"; they lack {', '.join(missing)}, so the tests that need those will fail or skip" * bool(missing)
     return f"{8 * abi.pointer_size}-bit, {len(abi.functions)} functions{lacking}"
 
 
@@ -125,9 +110,7 @@ def _login(bench: RealBench, board: RealBoard) -> str:
 def _space(bench: RealBench, board: RealBoard) -> str:
     config, folder = bench.config, quote(board.workdir)
     files = [*(config.sdk.deploy if config.sdk else ()), *config.programs.values()]
-    files += (
-        [local for model in bench.models.values() for local, _ in model.files()] if board.role == "rc" else []
-    )
+    files += [local for model in bench.models.values() for local, _ in model.files()] if board.role == "rc" else []
     needed = sum(path.stat().st_size for path in files if path.is_file())
     board.write(".doctor", b"")
     report = board.run(f"rm {folder}/.doctor;du -sk {folder};df -Pk {folder}", check=True).stdout.split()
@@ -151,7 +134,6 @@ def _models(bench: RealBench, board: RealBoard) -> str:
     for model in bench.models.values():
         if model.config.on_board and board.run(["test", "-r", model.path]).returncode:
             raise LabError(
-                f"{model.path} is not on the board",
-                f"mount it in setup, or correct models.{model.name}.on_board",
+                f"{model.path} is not on the board", f"mount it in setup, or correct models.{model.name}.on_board"
             )
     return ", ".join(bench.models)

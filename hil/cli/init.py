@@ -23,7 +23,5 @@ def write(options: Namespace) -> int:
     path.write_text(TEMPLATE.read_text())
     if not path.with_name(SCHEMA_NAME).exists():
         path.with_name(SCHEMA_NAME).write_text(schema)
-    print(
-        f"Wrote {path}, and {SCHEMA_NAME} for your editor.\nUncomment and edit its example, then run: hil doctor"
-    )
+    print(f"Wrote {path}, and {SCHEMA_NAME} for your editor.\nUncomment and edit its example, then run: hil doctor")
     return 0

@@ -24,8 +24,7 @@ def nightly(options: Namespace) -> int:
     lab = load_lab(options.boards)
     if not (benches := list(dict.fromkeys(options.bench or lab.benches))):
         raise ConfigError(
-            f"{lab.document.path} lists no bench, and a nightly run is never simulated",
-            "`hil init` writes an example",
+            f"{lab.document.path} lists no bench, and a nightly run is never simulated", "`hil init` writes an example"
         )
     for name in set(benches) - set(lab.benches):
         lab.take(name)
@@ -47,9 +46,7 @@ def nightly(options: Namespace) -> int:
     for descriptor in running.values():
         os.close(descriptor)
     for path in (night / "summary.md", history.folder / "latest.md"):
-        write_text(
-            path, f"# hil nightly, {date.today()}\n\n" + "\n".join(as_markdown(*each) for each in added)
-        )
+        write_text(path, f"# hil nightly, {date.today()}\n\n" + "\n".join(as_markdown(*each) for each in added))
     print(*(f"\n{as_text(*each)}" for each in added), f"\nSummary: {night / 'summary.md'}", sep="")
     if options.prune_logs is not None:
         print(f"Removed the logs of {history.prune_logs(options.prune_logs)} older runs.")
@@ -69,6 +66,4 @@ def _add(history: History, folder: Path, known: Listed) -> tuple[Run, Changes]:
 
 def _not_started(bench: str) -> tuple[Run, Changes]:
     run = Run(format=1, target="boards", bench=bench, complete=False, problem="it did not start", tests=[])
-    return run, Changes(
-        entries={"notes": [(bench, f"the run did not start; `hil doctor --bench {bench}` says why")]}
-    )
+    return run, Changes(entries={"notes": [(bench, f"the run did not start; `hil doctor --bench {bench}` says why")]})

@@ -24,8 +24,7 @@ def targets(names: list[str]) -> list[str]:
     if not names:  # by their parents, so that a bench can leave out the suites of other APIs
         return list(
             dict.fromkeys(
-                str(api.suite.parent if api.suite.is_relative_to(PACKAGE) else api.suite)
-                for api in all_apis()
+                str(api.suite.parent if api.suite.is_relative_to(PACKAGE) else api.suite) for api in all_apis()
             )
         )
     found = []
@@ -57,15 +56,7 @@ def run_pytest(paths: list[str], arguments: list[str], *plugins: object) -> int:
         "--import-mode=importlib",
         "--strict-markers",
     ]
-    loaded = [
-        "--disable-plugin-autoload",
-        "-p",
-        "no:cacheprovider",
-        "-p",
-        "hil.fixtures",
-        "-p",
-        "allure_pytest.plugin",
-    ]
+    loaded = ["--disable-plugin-autoload", "-p", "no:cacheprovider", "-p", "hil.fixtures", "-p", "allure_pytest.plugin"]
     loaded += [f"-pno:{name}" for name in _UNUSED_PLUGINS]
     status = pytest.main(
         [*fixed, *loaded, *quiet, "--no-summary", "--no-header", *arguments, *paths], [_Command(), *plugins]

@@ -20,11 +20,7 @@ def report(options: Namespace) -> int:
     from hil.results.folder import write_derived_files
 
     given: Path = options.run.parent if options.run.name == RESULTS_FILE else options.run
-    inner = (
-        []
-        if (given / RESULTS_FILE).exists()
-        else sorted(path.parent for path in given.glob(f"*/{RESULTS_FILE}"))
-    )
+    inner = [] if (given / RESULTS_FILE).exists() else sorted(path.parent for path in given.glob(f"*/{RESULTS_FILE}"))
     for folder in inner or [given]:
         write_derived_files(folder, run := read_run(folder))
         print(f"{run.title}: {folder / 'report.html'}")
@@ -37,6 +33,5 @@ def _history_near(given: Path) -> Path:
     """The nightly history or hil-results folder that the run is in; or else the folder around it."""
     above = given.absolute().parents
     return next(
-        (folder for folder in above if folder.name == "hil-results" or (folder / "history.sqlite").exists()),
-        above[0],
+        (folder for folder in above if folder.name == "hil-results" or (folder / "history.sqlite").exists()), above[0]
     )

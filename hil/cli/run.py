@@ -27,9 +27,7 @@ def run(options: Namespace) -> int:
         lab = load_lab(options.boards)
         options.bench = benches = benches or list(lab.benches)
         if not benches or options.sim:
-            raise ConfigError(
-                "--spread and several --bench options are for real benches", "list them in boards.yaml"
-            )
+            raise ConfigError("--spread and several --bench options are for real benches", "list them in boards.yaml")
         for name in benches:
             lab.take(name)
     if len(benches) < 2:
@@ -41,10 +39,5 @@ def run(options: Namespace) -> int:
 
     folder = new_folder(options.out and Path(options.out))
     statuses = run_each(options, {name: folder / name for name in benches})
-    print(
-        "",
-        *(f"{name}: exit code {status}" for name, status in statuses.items()),
-        f"Results: {folder}",
-        sep="\n",
-    )
+    print("", *(f"{name}: exit code {status}" for name, status in statuses.items()), f"Results: {folder}", sep="\n")
     return worst(statuses.values())

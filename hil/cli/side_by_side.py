@@ -20,9 +20,7 @@ def worst(statuses: Iterable[int]) -> int:
     return min((status if status in order else 3 for status in statuses), key=order.index)
 
 
-def run_each(
-    options: Namespace, folders: Mapping[str, Path], inherited: Mapping[str, int] = {}
-) -> dict[str, int]:
+def run_each(options: Namespace, folders: Mapping[str, Path], inherited: Mapping[str, int] = {}) -> dict[str, int]:
     """Each bench's exit code. `inherited` holds a descriptor for its process to keep open."""
     children, echoes = {}, []
     for bench, folder in folders.items():

@@ -31,25 +31,16 @@ def sdk(options: Namespace) -> int:
     )
     with api.simulate() as bench:
         write_sdk(
-            out,
-            Toolchain(SdkConfig(cc=options.cc), Path.cwd()),
-            bench.abi,
-            api.native_sdk(),
-            bench.files,
-            bench.tree,
+            out, Toolchain(SdkConfig(cc=options.cc), Path.cwd()), bench.abi, api.native_sdk(), bench.files, bench.tree
         )
-    print(
-        f"Wrote a SIMULATED SDK to {options.out}. Run programs with: hil sim exec --api {api.name} -- PROGRAM"
-    )
+    print(f"Wrote a SIMULATED SDK to {options.out}. Run programs with: hil sim exec --api {api.name} -- PROGRAM")
     return 0
 
 
 def execute(options: Namespace) -> int:
     """Joins the simulation at the socket, or else starts one, which lasts until its last program has ended."""
     if not options.rest:
-        raise ConfigError(
-            "no program was given", "for example: hil sim exec -- ./ipu_client -m MODEL -i INPUT"
-        )
+        raise ConfigError("no program was given", "for example: hil sim exec -- ./ipu_client -m MODEL -i INPUT")
     with ExitStack() as stack:
         path = (
             options.socket
@@ -57,9 +48,7 @@ def execute(options: Namespace) -> int:
             or f"{stack.enter_context(tempfile.TemporaryDirectory(dir='/tmp'))}/socket"
         )
         server = None if _answers(str(path)) else _start_server(options, os.path.abspath(path), stack)
-        environment = (
-            os.environ | {SOCKET: os.path.abspath(path)} | ({BOARD: options.board} if options.board else {})
-        )
+        environment = os.environ | {SOCKET: os.path.abspath(path)} | ({BOARD: options.board} if options.board else {})
         if options.sdk:
             environment["LD_LIBRARY_PATH"] = os.pathsep.join(
                 filter(None, [f"{options.sdk.absolute()}/lib", os.environ.get("LD_LIBRARY_PATH")])
@@ -68,9 +57,7 @@ def execute(options: Namespace) -> int:
         program = subprocess.Popen(options.rest, env=environment)
         try:
             if server:
-                server.serve_until(
-                    lambda: program.poll() is not None and not (options.socket and server.processes)
-                )
+                server.serve_until(lambda: program.poll() is not None and not (options.socket and server.processes))
             status = program.wait()
         finally:
             program.terminate()

@@ -14,11 +14,7 @@ _LISTED = 10
 
 def describe(finding: Finding) -> str:
     lines = [f"{len(finding.passed)} tests passed; {len(finding.not_run)} conditional tests did not run."]
-    for title, tests in (
-        ("failed", finding.failed),
-        ("waived", finding.waived),
-        ("without a verdict", finding.open),
-    ):
+    for title, tests in (("failed", finding.failed), ("waived", finding.waived), ("without a verdict", finding.open)):
         lines += [f"{len(tests)} {title}:"] * bool(tests) + [
             f"  {test}: {why}" for test, why in list(tests.items())[:_LISTED]
         ]
@@ -37,20 +33,12 @@ def verify(options: Namespace) -> int:
         if finding.verdict != claim.verdict:
             raise Refused(f"it claims to be {claim.verdict}, but its results are {finding.verdict}")
         package.read("certificate.html")
-    print(
-        clean(
-            f"{run.api} {run.api_version} on bench {run.bench}, issued {claim.issued} with hil {run.hil_version}"
-        )
-    )
+    print(clean(f"{run.api} {run.api_version} on bench {run.bench}, issued {claim.issued} with hil {run.hil_version}"))
     print(describe(finding))
     if options.key:
         print(f"Signed by {package.signer}, the key that you gave.")
     else:
-        signed = (
-            f"It names the key {package.signer}; check that with --key."
-            if package.signer
-            else "It is not signed."
-        )
+        signed = f"It names the key {package.signer}; check that with --key." if package.signer else "It is not signed."
         print(f"The package is unauthenticated: anyone could have made it. {signed}")
     print(f"Intact. Verdict: {finding.verdict}")
     return 0 if finding.conformant else 1

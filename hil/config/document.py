@@ -54,9 +54,7 @@ def read_document(path: Path) -> Document:
     except MarkedYAMLError as error:
         raise _syntax_error(path, error) from None  # the original quotes the line, which may hold a password
     except (YAMLError, UnicodeError):
-        raise ConfigError(
-            f"{path} is not UTF-8 text, or holds a control character", "save it as UTF-8"
-        ) from None
+        raise ConfigError(f"{path} is not UTF-8 text, or holds a control character", "save it as UTF-8") from None
     document.data = _plain(root, (), document) if root else None
     return document
 
@@ -101,9 +99,7 @@ class _Composer:
                 node = self._scalar(event, line)
             elif isinstance(event, AliasEvent):
                 if event.anchor not in self._anchors:
-                    raise self._refuse(
-                        line, "a value that starts with * must name an earlier anchor", QUOTE_IT
-                    )
+                    raise self._refuse(line, "a value that starts with * must name an earlier anchor", QUOTE_IT)
                 node = self._anchors[event.anchor]
             else:
                 continue

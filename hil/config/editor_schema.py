@@ -17,16 +17,8 @@ def json_schema() -> dict[str, Any]:
             choices = [rule, {"type": "string", "pattern": r"\$\{"}]
             choices += [rule["items"]] if rule.get("type") == "array" else []
             choices += [{"type": "string"}] * (key == "labgrid") + [{"type": "null"}] * ("default" in notes)
-            section["properties"][key] = {
-                **notes,
-                **described.get((section["title"], key), {}),
-                "anyOf": choices,
-            }
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        **schema,
-        "patternProperties": {"^x-": {}},
-    }
+            section["properties"][key] = {**notes, **described.get((section["title"], key), {}), "anyOf": choices}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "patternProperties": {"^x-": {}}}
 
 
 def _descriptions() -> dict[tuple[str, str], dict[str, Any]]:

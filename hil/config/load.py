@@ -39,9 +39,7 @@ class Lab:
     def take(self, name: str) -> BenchConfig:
         """The bench, once its variables are known to be set."""
         if name not in self.benches:
-            remedy = (
-                did_you_mean(name, list(self.benches)) if self.benches else "`hil init` writes an example"
-            )
+            remedy = did_you_mean(name, list(self.benches)) if self.benches else "`hil init` writes an example"
             raise ConfigError(f"{self.document.path} lists no bench '{name}'", remedy)
         for location, variable in self.unset.items():
             if location[:2] == ("benches", name):
@@ -81,9 +79,7 @@ def _expand(value: object, location: Location, lab: Lab) -> object:
         entries = {key: _expand(item, (*location, key), lab) for key, item in value.items()}
         if location[-1:] == ("env",):
             return {key: item or "" for key, item in entries.items()}
-        return {
-            key: item for key, item in entries.items() if item is not _DEFAULT and not _left_out(key, item)
-        }
+        return {key: item for key, item in entries.items() if item is not _DEFAULT and not _left_out(key, item)}
     if not isinstance(value, str):
         return value
 

@@ -247,9 +247,7 @@ class BenchConfig(Section):
     @model_validator(mode="before")
     @classmethod
     def _own_api_by_its_headers(cls, entries: Any) -> Any:
-        own = (
-            isinstance(entries, dict) and isinstance(entries.get("sdk"), dict) and "headers" in entries["sdk"]
-        )
+        own = isinstance(entries, dict) and isinstance(entries.get("sdk"), dict) and "headers" in entries["sdk"]
         return {"api": "capi", **entries} if own else entries
 
     @model_validator(mode="after")

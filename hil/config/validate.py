@@ -36,9 +36,7 @@ def _explain(problem: ErrorDetails, schema: type[BaseModel], document: Document,
     if kind == "missing":
         return document.mistake(location[:-1], f"lacks '{location[-1]}'", "add it")
     if kind in ("model_type", "dict_type"):
-        return document.mistake(
-            location, "must hold 'key: value' entries", "check the indentation and colons"
-        )
+        return document.mistake(location, "must hold 'key: value' entries", "check the indentation and colons")
     if kind in ("string_type", "path_type"):
         return document.mistake(location, "must be text", QUOTE_IT)
     if kind == "too_short":

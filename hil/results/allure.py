@@ -44,8 +44,7 @@ def describe(attempt: Attempt, bench: str, *, simulated: bool) -> dict[str, Any]
         "parameters": [{"name": "bench", "value": target}, *again],
         "labels": [{"name": name, "value": value} for name, value in labels.items()],
         "links": [
-            {"type": "requirement", "name": name, "url": f"{REQUIREMENTS_PAGE}#{name}"}
-            for name in attempt.requirements
+            {"type": "requirement", "name": name, "url": f"{REQUIREMENTS_PAGE}#{name}"} for name in attempt.requirements
         ],
     }
 
@@ -65,9 +64,7 @@ def write_run_files(folder: Path, run: Run) -> None:
         "seed": str(run.seed),
         **run.identity,
     }
-    lines = [
-        f"{_property(name).replace(' ', '.')}={_property(value)}\n" for name, value in facts.items() if value
-    ]
+    lines = [f"{_property(name).replace(' ', '.')}={_property(value)}\n" for name, value in facts.items() if value]
     write_text(folder / "environment.properties", "".join(lines))
     write_text(folder / "categories.json", json.dumps(_CATEGORIES, indent=1))
 

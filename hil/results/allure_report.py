@@ -19,17 +19,7 @@ def build_allure(folder: Path, run: Run, history: Path) -> Path:
     results, out = folder / ALLURE, folder / "allure-report"
     if run.tests and not any(results.glob("*-result.json")):  # Allure would make an empty report, and exit 0
         raise ConfigError(f"{results} holds no results", "its logs may have been pruned; use report.html")
-    command = [
-        *_allure(),
-        "generate",
-        str(results),
-        "--single-file",
-        "--clean",
-        "-o",
-        str(out),
-        "--name",
-        run.title,
-    ]
+    command = [*_allure(), "generate", str(results), "--single-file", "--clean", "-o", str(out), "--name", run.title]
     kept = history / "allure-history" / Path(run.title).name
     # A run joins the trend once, however often its report is built.
     first_time = not (results / "history").exists()

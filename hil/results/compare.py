@@ -45,10 +45,7 @@ def standing(run: Run) -> dict[str, Attempt]:
 def figures(run: Run) -> dict[str, float]:
     """Latencies and throughputs, by name and unit. What has bounds of its own is judged by its test."""
     unbounded = (
-        each
-        for attempt in run.tests
-        for each in attempt.measurements
-        if each.low is None and each.high is None
+        each for attempt in run.tests for each in attempt.measurements if each.low is None and each.high is None
     )
     return {f"{each.name} ({each.unit})": each.value for each in unbounded}
 
@@ -70,11 +67,7 @@ def compare(
         if earlier and earlier.outcome == now.outcome == "passed":
             for topic in dict.fromkeys([*earlier.observations, *now.observations]):
                 if (old := earlier.observations.get(topic)) != (new := now.observations.get(topic)):
-                    changes.add(
-                        "behaviours",
-                        f"{test}: {topic}",
-                        f"{old or 'not recorded'} -> {new or 'not recorded'}",
-                    )
+                    changes.add("behaviours", f"{test}: {topic}", f"{old or 'not recorded'} -> {new or 'not recorded'}")
     for cause, count in troubles.items():
         changes.add("no_verdict", f"{count} test{'s' * (count > 1)}", cause)
     for test, earlier in before.items() if run.complete else ():
@@ -92,9 +85,7 @@ def compare(
 
 
 def compare_runs(before: Run, after: Run) -> Changes:
-    spread = (
-        {name: [value] for name, value in figures(before).items()} if before.target == after.target else {}
-    )
+    spread = {name: [value] for name, value in figures(before).items()} if before.target == after.target else {}
     return compare(standing(before), before.identity, spread, after, f"{before.title} of {before.started}")
 
 

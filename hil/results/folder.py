@@ -16,10 +16,7 @@ ALLURE, LOGS = "allure-results", "logs"
 _END = b"\n]}\n"
 _RUN_FILES = (
     *(RESULTS_FILE, "junit.xml", "report.html", "night.json", "allure-report", f"{ALLURE}/history"),
-    *(
-        f"{ALLURE}/{name}"
-        for name in ("*-result.json", "*-container.json", "*-attachment*", "environment.properties")
-    ),
+    *(f"{ALLURE}/{name}" for name in ("*-result.json", "*-container.json", "*-attachment*", "environment.properties")),
 )
 
 

@@ -20,7 +20,8 @@ DATABASE = "history.sqlite"
 FORMAT = 1
 TREND_NIGHTS, SPREAD_NIGHTS, LEAST_NIGHTS = 60, 30, 3
 _SCHEMA = (
-    "CREATE TABLE runs (id INTEGER PRIMARY KEY, bench TEXT, folder TEXT UNIQUE, added REAL, figures TEXT, results BLOB)",
+    "CREATE TABLE runs (id INTEGER PRIMARY KEY, bench TEXT, folder TEXT UNIQUE, added REAL,"
+    " figures TEXT, results BLOB)",
     "CREATE INDEX runs_of_bench ON runs (bench, id)",
     "CREATE TABLE standing (bench TEXT, test TEXT, attempt TEXT, PRIMARY KEY (bench, test)) WITHOUT ROWID",
     "CREATE TABLE identities (bench TEXT PRIMARY KEY, identity TEXT, started TEXT)",
@@ -38,9 +39,7 @@ class History:
         with self._transaction() as database:
             version = database.execute("PRAGMA user_version").fetchone()[0]
             if version > FORMAT:
-                raise ConfigError(
-                    f"{self.folder / DATABASE} comes from a later release of hil", "upgrade hil"
-                )
+                raise ConfigError(f"{self.folder / DATABASE} comes from a later release of hil", "upgrade hil")
             for statement in () if version else _SCHEMA:
                 database.execute(statement)
 
@@ -72,21 +71,11 @@ class History:
         with self._transaction() as database:
             rows = database.execute("SELECT test, attempt FROM standing WHERE bench = ?", (run.bench,))
             before = {test: Attempt.model_validate_json(attempt) for test, attempt in rows}
-            row = database.execute(
-                "SELECT identity, started FROM identities WHERE bench = ?", (run.bench,)
-            ).fetchone()
+            row = database.execute("SELECT identity, started FROM identities WHERE bench = ?", (run.bench,)).fetchone()
             trends = self._trends(database, run.bench)
-            spread = {
-                name: values[-SPREAD_NIGHTS:]
-                for name, values in trends.items()
-                if len(values) >= LEAST_NIGHTS
-            }
+            spread = {name: values[-SPREAD_NIGHTS:] for name, values in trends.items() if len(values) >= LEAST_NIGHTS}
             changes = compare(
-                before,
-                json.loads(row[0]) if row else {},
-                spread,
-                run,
-                f"the nights up to {row[1]}" if row else "",
+                before, json.loads(row[0]) if row else {}, spread, run, f"the nights up to {row[1]}" if row else ""
             )
             self._store(database, folder, run)
             return changes, self._trends(database, run.bench)
@@ -100,18 +89,14 @@ class History:
                     "SELECT folder FROM runs WHERE added < ?", (time.time() - days * 86400,)
                 )
             ]
-        folders = [
-            path for name in old for part in (LOGS, ALLURE) if (path := self.folder / name / part).is_dir()
-        ]
+        folders = [path for name in old for part in (LOGS, ALLURE) if (path := self.folder / name / part).is_dir()]
         for path in folders:
             shutil.rmtree(path)
         return len({path.parent for path in folders})
 
     def _store(self, database: sqlite3.Connection, folder: Path, run: Run) -> None:
         now, name = standing(run), self._name(folder)
-        plotted = {
-            f"{outcome} tests": run.counts[outcome] for outcome in ("passed", "failed", "error")
-        } | figures(run)
+        plotted = {f"{outcome} tests": run.counts[outcome] for outcome in ("passed", "failed", "error")} | figures(run)
         packed = zlib.compress(run.model_dump_json().encode(), 1)
         database.execute(
             "INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?)",

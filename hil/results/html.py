@@ -13,9 +13,7 @@ from hil.results.model import Attempt, Cited, Measured, Record, Run
 from hil.storage import write_text
 
 REPORT, NIGHT = "report.html", "night.json"
-_MINOR = re.compile(
-    r"^(header|deployed|input|golden) | library (ld-|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)[.-])"
-)
+_MINOR = re.compile(r"^(header|deployed|input|golden) | library (ld-|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)[.-])")
 
 
 class Night(Record):
@@ -36,9 +34,7 @@ class Row:
     @property
     def status(self) -> str:
         outcomes = {test.outcome for test in self.tests}
-        worst = next(
-            (outcome for outcome in ("failed", "error", "passed", "skipped") if outcome in outcomes), None
-        )
+        worst = next((outcome for outcome in ("failed", "error", "passed", "skipped") if outcome in outcomes), None)
         return worst or ("not testable" if self.cited.untestable else "not run")
 
     @property

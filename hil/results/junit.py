@@ -17,13 +17,7 @@ def junit_xml(run: Run) -> str:
     }
     attributes = {name: str(count) for name, count in totals.items()} | {"time": f"{run.duration:.3f}"}
     root = Element("testsuites", attributes, name="hil")
-    suite = SubElement(
-        root,
-        "testsuite",
-        attributes,
-        name=run.title,
-        timestamp=run.started,
-    )
+    suite = SubElement(root, "testsuite", attributes, name=run.title, timestamp=run.started)
     properties = SubElement(suite, "properties")
     facts = {
         "target": f"SIMULATED: {run.why_simulated}" if simulated else run.target,

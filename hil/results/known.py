@@ -28,11 +28,7 @@ class Listed(Section):
 
     def reason(self, attempt: Attempt, today: date | None = None) -> str:
         """Why this failure is accepted, or nothing."""
-        valid = (
-            entry
-            for entry in self.tests
-            if entry.covers(attempt.id) and entry.expires >= (today or date.today())
-        )
+        valid = (entry for entry in self.tests if entry.covers(attempt.id) and entry.expires >= (today or date.today()))
         return next((f"{entry.reason} (until {entry.expires})" for entry in valid), "")
 
 

@@ -112,8 +112,7 @@ class Run(Record):
     @property
     def totals(self) -> str:
         return (
-            ", ".join(f"{count} {outcome}" for outcome in OUTCOMES if (count := self.counts[outcome]))
-            or "no test ran"
+            ", ".join(f"{count} {outcome}" for outcome in OUTCOMES if (count := self.counts[outcome])) or "no test ran"
         )
 
     def by_test(self) -> dict[str, list[Attempt]]:
@@ -144,9 +143,7 @@ def parse_run(text: bytes | str, source: object) -> Run:
         if first["loc"] == ("format",) and first["type"] != "missing":
             raise ConfigError(f"{source} comes from a later release of hil", "upgrade hil") from None
         where = ".".join(map(str, first["loc"]))
-        raise ConfigError(
-            f"{source} is not a results file: {where} {first['msg']}", "name a run's folder"
-        ) from None
+        raise ConfigError(f"{source} is not a results file: {where} {first['msg']}", "name a run's folder") from None
 
 
 def read_run(path: Path) -> Run:

@@ -51,9 +51,7 @@ class SimAgent(Agent):
     def _is_linked(self, index: int) -> bool:
         return getattr(self._process.library, self._names[index], None) is not None
 
-    def _invoke(
-        self, ticket: int, index: int, numbers: list[int], on_thread: bool, outputs: list[View]
-    ) -> None:
+    def _invoke(self, ticket: int, index: int, numbers: list[int], on_thread: bool, outputs: list[View]) -> None:
         name, clock = self._names[index], self._process.clock
         begun = clock.now()
 

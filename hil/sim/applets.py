@@ -12,11 +12,7 @@ Program = Callable[[SimProcess, list[str]], int | None]
 def _under(process: SimProcess, path: str) -> dict[str, bytes]:
     """The files at or below a path, by the rest of their names."""
     top = process.resolve(path)
-    return {
-        name[len(top) :]: data
-        for name, data in process.host.files.items()
-        if f"{name}/".startswith(f"{top}/")
-    }
+    return {name[len(top) :]: data for name, data in process.host.files.items() if f"{name}/".startswith(f"{top}/")}
 
 
 def _missing(process: SimProcess, path: str) -> int:

@@ -25,7 +25,8 @@ _SHELL_SYNTAX = re.compile(r"[|&;<>()$`*?\n]")
 
 def program_script(name: str, runner: str = "hil-sim-run") -> bytes:
     """A file that runs the simulated program of this name: here by its second line, on a real board by its third."""
-    return f'#!/bin/sh\n{SIMULATOR_MARK}{name}\nrun={shlex.quote(runner)}; exec "${{HIL_SIM_RUN:-$run}}" {name} "$@"\n'.encode()
+    start = f'run={shlex.quote(runner)}; exec "${{HIL_SIM_RUN:-$run}}" {name} "$@"'
+    return f"#!/bin/sh\n{SIMULATOR_MARK}{name}\n{start}\n".encode()
 
 
 class SimBoard(Board):
@@ -51,11 +52,7 @@ class SimBoard(Board):
         return {"threads": process.threads, "open files": process.open_files}
 
     def _start(self, command: str, name: str, place: Place) -> SimProcess:
-        words = (
-            []
-            if _SHELL_SYNTAX.search(_QUOTED.sub("", command))
-            else shlex.split(command.removeprefix("exec "))
-        )
+        words = [] if _SHELL_SYNTAX.search(_QUOTED.sub("", command)) else shlex.split(command.removeprefix("exec "))
         words = words[1:] if words[:1] in (["sh"], ["bash"]) else words
         process = SimProcess(self, name)
         process.folder, process.environment = place.cwd or "/", dict(place.env)
@@ -97,9 +94,7 @@ class SimBoard(Board):
             found = {local / posixpath.basename(remote) if local.is_dir() else local: self.files[remote]}
         if not found:
             raise cannot_fetch(self.name, remote, "No such file or directory")
-        changed = {
-            path: data for path, data in found.items() if not path.is_file() or path.read_bytes() != data
-        }
+        changed = {path: data for path, data in found.items() if not path.is_file() or path.read_bytes() != data}
         for path, data in changed.items():
             with replacing(path) as partial:
                 partial.write_bytes(data)

@@ -57,9 +57,7 @@ def argument_of(owner: object, method: str, position: int, alter: Callable[[Any]
     """Position 0 is the first argument after self."""
 
     def call(real: Callable[..., Any], this: object, *arguments: Any, **keywords: Any) -> Any:
-        return real(
-            this, *arguments[:position], alter(arguments[position]), *arguments[position + 1 :], **keywords
-        )
+        return real(this, *arguments[:position], alter(arguments[position]), *arguments[position + 1 :], **keywords)
 
     return owner, method, call
 

@@ -101,9 +101,7 @@ class SimProcess(Process):
             self.exit(128 + fault.signal)
             return None
 
-    def call(
-        self, name: str, numbers: list[int], call_back: Callable[[int, list[int]], int]
-    ) -> int | Blocked:
+    def call(self, name: str, numbers: list[int], call_back: Callable[[int, list[int]], int]) -> int | Blocked:
         """Call the library's method of this name. Pointers become Views, or None; callbacks become functions."""
         function = self.memory.abi.functions[name]
         arguments: list[Any] = []
@@ -125,9 +123,7 @@ class SimProcess(Process):
         self, signature: Function, position: int, call_back: Callable[[int, list[int]], int]
     ) -> Callable[..., Any]:
         def call(*arguments: object) -> Any:
-            numbers = [
-                to_number(kind, value) for kind, value in zip(signature.parameters, arguments, strict=True)
-            ]
+            numbers = [to_number(kind, value) for kind, value in zip(signature.parameters, arguments, strict=True)]
             return from_number(signature.result, call_back(position, numbers))
 
         return call

@@ -73,9 +73,7 @@ class Console:
         return last_lines(self._shown.decode(errors="replace") + self._line.decode(errors="replace"))
 
     def unplugged(self) -> LinkLost:
-        return LinkLost(
-            f"serial port {self.config.port} has gone", "check the adapter's cable", board=self.board
-        )
+        return LinkLost(f"serial port {self.config.port} has gone", "check the adapter's cable", board=self.board)
 
     def take_text(self, data: bytes) -> None:
         self._heard = (self._heard + data)[-_KEPT_BYTES:]

@@ -33,10 +33,7 @@ class Login:
             self._reach_shell()
             echo = ""
             for count, line in enumerate(command.splitlines()):
-                if (
-                    count
-                    and not _visible(self._console.hear(lambda heard: _visible(heard).strip(), 0.5)).strip()
-                ):
+                if count and not _visible(self._console.hear(lambda heard: _visible(heard).strip(), 0.5)).strip():
                     break  # no prompt for the next line
                 if _squeezed(echo := self._type(line)) != _squeezed(line):
                     break
@@ -92,9 +89,7 @@ class Login:
         console, config = self._console, self._console.config
         # CR, not LF: getty chooses the terminal's line ending from this one.
         console.type(config.user.encode() + b"\r")
-        answer = _visible(
-            console.hear(lambda heard: re.search(r"assword|login:|[#$>] $", _visible(heard)), 3)
-        )
+        answer = _visible(console.hear(lambda heard: re.search(r"assword|login:|[#$>] $", _visible(heard)), 3))
         if "assword" in answer:
             console.private = True
             try:

@@ -36,9 +36,7 @@ class ConsolePipe:
 
     def receive(self, timeout: float) -> bytes:
         with self._console.changed:
-            self._console.changed.wait_for(
-                lambda: self._arrived or self._console.losses != self._losses, timeout
-            )
+            self._console.changed.wait_for(lambda: self._arrived or self._console.losses != self._losses, timeout)
             if not self._arrived:
                 self._check()
             arrived = bytes(self._arrived)
@@ -67,7 +65,5 @@ class ConsolePipe:
 
     def _transmit(self) -> None:
         # Once the kernel has gone down, a boot loader may be listening, and any byte would stop it.
-        if self._console.log.went_down_at < self._opened_at and (
-            due := self._link.outgoing(time.monotonic())
-        ):
+        if self._console.log.went_down_at < self._opened_at and (due := self._link.outgoing(time.monotonic())):
             self._console.write(due)

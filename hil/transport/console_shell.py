@@ -29,11 +29,7 @@ _ANSWER = 'r(){ echo "<$1:$2:$2:$1>";}'
 _NEEDS_ESCAPE = re.compile(rb"[^A-Za-z0-9+/=._,-]")
 _UPLOAD_BYTES, _DOWNLOAD_BYTES, _SCRIPT_BYTES = 180, 192, 80  # sized so that most lines survive noise
 
-_ENCODERS = {
-    "base64": "base64",
-    "hexdump": "hexdump -ve '1/1 \"%02x\"'",
-    "od": "od -An -v -tx1",
-}
+_ENCODERS = {"base64": "base64", "hexdump": "hexdump -ve '1/1 \"%02x\"'", "od": "od -An -v -tx1"}
 # Input lines carry their number, so that one sent twice can be dropped.
 _DECODERS = {
     "base64": "uniq|cut -d, -f2|base64 -d",
@@ -64,11 +60,7 @@ class ConsoleShell:
 
     def close(self) -> None:
         with self._one_at_a_time:
-            if (
-                self._answered_at
-                and self._console.plugged_in
-                and self._console.log.went_down_at < self._answered_at
-            ):
+            if self._answered_at and self._console.plugged_in and self._console.log.went_down_at < self._answered_at:
                 for _ in range(2):
                     self._console.type(b"\n" + _request(f"cd /;rm -rf {shlex.quote(self._folder)};exit"))
                     if b"# " in self._console.hear(lambda heard: b"# " in heard, 0.3):
@@ -109,9 +101,7 @@ class ConsoleShell:
             for wait in (0.2, 0.3, 0.5, 1, 1, 2):
                 self._console.write(b"\n" + _request(". ./hub"))
                 with self._console.changed:
-                    if self._console.changed.wait_for(
-                        lambda: pipe.heard_at, wait + 100 * self._console.byte_time
-                    ):
+                    if self._console.changed.wait_for(lambda: pipe.heard_at, wait + 100 * self._console.byte_time):
                         return pipe
         except BaseException:
             pipe.close()
@@ -123,10 +113,10 @@ class ConsoleShell:
 
     def _enter_loop(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
-        folder, entered = shlex.quote(self._folder), None
+        workdir, folder, entered = shlex.quote(self._config.workdir), shlex.quote(self._folder), None
         while entered is None:
             Login(self._console, deadline - time.monotonic()).run(_LOOP)
-            greeting = f"{_ANSWER};umask 77;(umask 22;mkdir -p {shlex.quote(self._config.workdir)});mkdir -p {folder};cd {folder}"
+            greeting = f"{_ANSWER};umask 77;(umask 22;mkdir -p {workdir});mkdir -p {folder};cd {folder}"
             self._console.write(_request(greeting))
             entered = self._exchange(
                 "[ -w . -a ${PWD##*/} = .console ]&&cat /proc/sys/kernel/random/boot_id", 4, greeting
@@ -207,9 +197,7 @@ class ConsoleShell:
         )
 
     def _upload(self, job: int, stdin: Iterable[bytes]) -> None:
-        lines = (
-            chunk[at : at + _UPLOAD_BYTES] for chunk in stdin for at in range(0, len(chunk), _UPLOAD_BYTES)
-        )
+        lines = (chunk[at : at + _UPLOAD_BYTES] for chunk in stdin for at in range(0, len(chunk), _UPLOAD_BYTES))
         for number, line in enumerate(lines):
             if number == 0:
                 self._write_script(f"{job}/decode", _DECODERS[self._choose(_DECODERS)])
@@ -247,9 +235,7 @@ class ConsoleShell:
             chunk = (base64.b64decode(text) if encoder == "base64" else bytes.fromhex(text))[: size - start]
             if len(chunk) != min(_DOWNLOAD_BYTES, size - start):
                 raise LabError(
-                    "cannot read a command's output back",
-                    "the board needs dd and tr",
-                    board=self._console.board,
+                    "cannot read a command's output back", "the board needs dd and tr", board=self._console.board
                 )
             yield chunk
 

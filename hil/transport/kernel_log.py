@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from hil.log import Log
 
 _CRASH = re.compile(
-    r"Kernel panic|Internal error: |Oops(:| -|\[#)|Unable to handle kernel|kernel BUG at|\bBUG: |general protection fault"
+    r"Kernel panic|Internal error: |Oops(:| -|\[#)|Unable to handle kernel"
+    r"|kernel BUG at|\bBUG: |general protection fault"
 )
 _LOADER = re.compile(r"^U-Boot (SPL )?\d|stop autoboot")
 _KERNEL_START = re.compile(r"Starting kernel|Booting Linux|\] Linux version \d|^Linux version \d")

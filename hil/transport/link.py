@@ -109,11 +109,7 @@ class Link:
         later = sum(1 << (received - self._expected) for received in self._received)
         body = _HEAD.pack(number % 256, self._expected % 256, later) + payload
         body += zlib.crc32(body, self._send_key).to_bytes(4, "little")
-        return (
-            FLAG
-            + _RESERVED.sub(lambda found: bytes((0x1F, found[0][0] ^ 0x40)), body.translate(_INVERT))
-            + FLAG
-        )
+        return FLAG + _RESERVED.sub(lambda found: bytes((0x1F, found[0][0] ^ 0x40)), body.translate(_INVERT)) + FLAG
 
     def _accept(self, escaped: bytes, now: float, stream: bytearray) -> bool:
         if len(escaped) < _HEAD.size + 4:

@@ -47,9 +47,7 @@ class Port:
             self._port.open()
         except ValueError as error:
             remedy = "give a device path, or a socket:// or rfc2217:// URL, and a speed that it supports"
-            raise ConfigError(
-                f"cannot use serial port {config.port}: {error}", remedy, board=board
-            ) from error
+            raise ConfigError(f"cannot use serial port {config.port}: {error}", remedy, board=board) from error
         except PORT_ERRORS as error:
             raise _cannot_open(board, config.port, error) from error
         if config.port.startswith("socket://"):
@@ -84,9 +82,7 @@ def _cannot_open(board: str, port: str, error: Exception) -> LabError:
     if number in (errno.EAGAIN, errno.EBUSY):
         return LabError(f"serial port {port} is open in another program", "close it there", board=board)
     cause = os.strerror(number) if number else error
-    return LinkLost(
-        f"cannot open serial port {port}: {cause}", "check the adapter and serial.port", board=board
-    )
+    return LinkLost(f"cannot open serial port {port}: {cause}", "check the adapter and serial.port", board=board)
 
 
 def _other_user(port: str) -> str | None:

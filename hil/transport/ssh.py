@@ -72,8 +72,7 @@ class SshShell:
 
     def open_hub(self, path: str, prefix: str, tag: str) -> Pipe | None:
         channel = self._open(
-            f"{JOB_AND_SESSION}; HIL_JOB={tag}.$job exec {prefix} {shlex.quote(path)} {tag} 2>&1",
-            self._silence,
+            f"{JOB_AND_SESSION}; HIL_JOB={tag}.$job exec {prefix} {shlex.quote(path)} {tag} 2>&1", self._silence
         )
         pipe = _ChannelPipe(self, channel)
         chatter = b""
@@ -155,9 +154,7 @@ class SshShell:
 
     def _lost(self, sign: str) -> LinkLost:
         self.close()
-        return LinkLost(
-            f"lost the SSH link: {sign}", "check the board's power and network cable", board=self._board
-        )
+        return LinkLost(f"lost the SSH link: {sign}", "check the board's power and network cable", board=self._board)
 
 
 class _Marked:
@@ -182,8 +179,7 @@ class _Marked:
         # Hold back only what could be the start of a mark.
         starts = range(max(0, len(self._held) - len(self._mark) - 12), len(self._held))
         cut = next(
-            (at for at in starts if self._mark.startswith(self._held[at : at + len(self._mark)])),
-            len(self._held),
+            (at for at in starts if self._mark.startswith(self._held[at : at + len(self._mark)])), len(self._held)
         )
         if self.first is not None and self.last is None:
             self._sink(self._held[:cut])

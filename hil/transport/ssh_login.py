@@ -36,9 +36,7 @@ def log_in(board: str, hops: list[Hop], timeout: float, silence: float) -> list[
     try:
         for count, hop in enumerate(hops, 1):
             # Labs reuse addresses behind different jump hosts.
-            name = "/".join(
-                step.host if step.port == 22 else f"[{step.host}]:{step.port}" for step in hops[:count]
-            )
+            name = "/".join(step.host if step.port == 22 else f"[{step.host}]:{step.port}" for step in hops[:count])
             policy = HostKeyPolicy(board, name, hop.host_key)
             dial = partial(_dial, board, hop, transports[-1] if transports else None, silence)
             transports.append(_handshake(board, hop, dial, policy, deadline))
@@ -121,9 +119,7 @@ def _authenticate(board: str, hop: Hop, transport: paramiko.Transport, deadline:
     raise LabError(f"{hop} refused the login of {hop.user} (tried: {', '.join(tried)})", remedy, board=board)
 
 
-def _ways_in(
-    board: str, hop: Hop, transport: paramiko.Transport
-) -> Iterator[tuple[str, Callable[[], object]]]:
+def _ways_in(board: str, hop: Hop, transport: paramiko.Transport) -> Iterator[tuple[str, Callable[[], object]]]:
     with_key = partial(transport.auth_publickey, hop.user)
     if hop.key:
         yield f"key {hop.key}", partial(with_key, _named_key(board, hop))

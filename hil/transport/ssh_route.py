@@ -57,20 +57,15 @@ def _route(config: SshConfig, default_user: str, depth: int) -> list[Hop]:
     for jump in [] if jumps.lower() == "none" else jumps.split(","):
         try:
             url = urlsplit("ssh://" + jump.strip().removeprefix("ssh://"))
-            step = SshConfig(
-                host=url.hostname or "", port=url.port, user=url.username, jump="none" if hops else None
-            )
+            step = SshConfig(host=url.hostname or "", port=url.port, user=url.username, jump="none" if hops else None)
         except ValueError:
-            raise ConfigError(
-                f"cannot read the jump host of {config.host}", "write [user@]host[:port]"
-            ) from None
+            raise ConfigError(f"cannot read the jump host of {config.host}", "write [user@]host[:port]") from None
         hops += _route(step, getpass.getuser(), depth + 1)
     board = Hop(
         host=options.get("hostname", config.host),
         port=config.port or int(options.get("port", 22)),
         user=config.user or options.get("user", default_user),
-        identities=identities
-        or [Path.home() / ".ssh" / f"id_{kind}" for kind in ("ed25519", "ecdsa", "rsa")],
+        identities=identities or [Path.home() / ".ssh" / f"id_{kind}" for kind in ("ed25519", "ecdsa", "rsa")],
         proxy_command=None if hops else options.get("proxycommand"),
         key=config.key,
         password=config.password.get_secret_value(),

@@ -7,9 +7,7 @@ from hil.errors import Unsupported
 
 
 @pytest.mark.requirement("ADD-001", "ADD-002")
-@pytest.mark.parametrize(
-    "mode", ["cpu", "sim", pytest.param("npu", marks=pytest.mark.requirement("ADD-007"))]
-)
+@pytest.mark.parametrize("mode", ["cpu", "sim", pytest.param("npu", marks=pytest.mark.requirement("ADD-007"))])
 def test_kernel_launch_adds(addcustom: AddCustom, mode: str) -> None:
     if mode not in addcustom.settings.modes:
         raise Unsupported(f"the {mode} mode is not asked for", "add it to settings.modes")

@@ -73,11 +73,7 @@ def expect_no_leak(cascade: Cascade, work: Callable[[], int], libraries: list[Li
     def growing() -> list[str]:
         end = held()
         steps = {what: (middle[what] - start[what], end[what] - middle[what]) for what in start}
-        return [
-            f"{a} and then {b} more {what}"
-            for what, (a, b) in steps.items()
-            if min(a, b) >= max(done // 4, 1)
-        ]
+        return [f"{a} and then {b} more {what}" for what, (a, b) in steps.items() if min(a, b) >= max(done // 4, 1)]
 
     start, done = held(), work()
     middle, done = held(), min(done, work())

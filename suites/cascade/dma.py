@@ -30,9 +30,7 @@ class Move(NamedTuple):
 class Transfer:
     """The buffer is loaded and read back with one plain node, so an error common to both ways still shows."""
 
-    def __init__(
-        self, cascade: Cascade, channel: Channel, direction: str, remote: RemoteBuffer, ep: int = 0
-    ) -> None:
+    def __init__(self, cascade: Cascade, channel: Channel, direction: str, remote: RemoteBuffer, ep: int = 0) -> None:
         self.cascade, self.channel, self.ep, self.remote = cascade, channel, ep, remote
         self.to_ep, self.size = direction == "set", min(remote.size, _MOST_USED)
         self.function = "SetRemoteInputBuf" if self.to_ep else "GetRemoteInputBuf"
@@ -46,19 +44,12 @@ class Transfer:
     def open(cls, cascade: Cascade, model: Model, direction: str) -> Self:
         cascade.require_version_1_1("a transfer")
         channel = cascade.open(model, **QUEUES)
-        return cls(
-            cascade,
-            channel,
-            direction,
-            max(cascade.remote_inputs(channel.id), key=lambda buffer: buffer.size),
-        )
+        return cls(cascade, channel, direction, max(cascade.remote_inputs(channel.id), key=lambda buffer: buffer.size))
 
     def renew(self) -> None:
         """Put new, different data on both sides."""
         self._round += 1
-        content = self._memory.fill(
-            Pattern.noise((self.remote.address, self.channel.id, self.ep, self._round))
-        )
+        content = self._memory.fill(Pattern.noise((self.remote.address, self.channel.id, self.ep, self._round)))
         self._near, self._far = bytearray(content[: self._copy_at]), bytearray(content[self._copy_at :])
         self.cascade.set_remote(self.channel.id, [Node(self._copy, self.remote.address, self.size)], self.ep)
 
@@ -86,9 +77,7 @@ class Transfer:
             destination[to : to + size] = source[start : start + size]
         cascade, after = self.cascade, f" after {call}" if call else ""
         self._memory.agent.fill(self._memory.virtual + self._copy_at, self.size)
-        self._memory.expect(
-            bytes(self._near), f"local memory (the transfer's area starts at byte {PAGE}){after}"
-        )
+        self._memory.expect(bytes(self._near), f"local memory (the transfer's area starts at byte {PAGE}){after}")
         cascade.get_remote(self.channel.id, [Node(self.remote.address, self._copy, self.size)], self.ep)
         self._memory.expect(bytes(self._far), f"the EP's buffer, as read back{after},", self._copy_at)
 
@@ -104,9 +93,7 @@ class Transfer:
             unit *= 2
         if unit > PAGE:
             raise ProductFailure(f"{self.function} refuses every part of a buffer, even a whole page")
-        raise Unsupported(
-            "the EP's buffers are too small to move in parts", "use a main model with larger tensors"
-        )
+        raise Unsupported("the EP's buffers are too small to move in parts", "use a main model with larger tensors")
 
     def scatter(self, count: int) -> list[Move]:
         """Nodes in no order, with gaps between them where there is room. The last one is always on its own."""
@@ -115,11 +102,7 @@ class Transfer:
         places = range(0, self.size - unit + 1, 2 * unit if unit <= roomy else unit)
         shuffle = random.Random(count).sample
         pairs = list(
-            zip(
-                shuffle(places, min(count, len(places))),
-                shuffle(places, min(count, len(places))),
-                strict=True,
-            )
+            zip(shuffle(places, min(count, len(places))), shuffle(places, min(count, len(places))), strict=True)
         )
         pairs = (pairs[:-1] * count)[: count - 1] + pairs[-1:]
         self.renew()

@@ -54,9 +54,7 @@ def test_null_pointer_is_refused(cascade: Cascade, model: Model, null: str) -> N
     }
 
     with cascade.refuses(UNREADABLE if null == "path" else BAD_ARGUMENT):
-        cascade.call(
-            "CreateCHN", *(arguments | {null: None}).values(), cascade.rc_mode, timeout=model.config.timeout
-        )
+        cascade.call("CreateCHN", *(arguments | {null: None}).values(), cascade.rc_mode, timeout=model.config.timeout)
 
 
 @pytest.mark.requirement("CAS-CHN-008")

@@ -12,9 +12,7 @@ from hil.suites.cascade.checks import expect_working
 def create_with_socs(cascade: Cascade, model: Model, count: int) -> None:
     sizes = cascade.buffer_sizes(model)
     every = (sizes + sizes[-1:] * cascade.max_socs)[: cascade.max_socs]
-    cascade.call(
-        "CreateDevice", cascade.device_attributes(every, u32SocNum=count), None, None, cascade.rc_mode
-    )
+    cascade.call("CreateDevice", cascade.device_attributes(every, u32SocNum=count), None, None, cascade.rc_mode)
 
 
 @pytest.mark.requirement("CAS-DEV-001")
@@ -112,12 +110,9 @@ def test_destroying_a_device_with_a_channel_ends_both_or_neither(cascade: Cascad
 
 @pytest.mark.requirement("CAS-DEV-011")
 @pytest.mark.parametrize(
-    "size",
-    [pytest.param(1, id="too-small", marks=pytest.mark.destructive), pytest.param(2**32 - 1, id="4-GiB")],
+    "size", [pytest.param(1, id="too-small", marks=pytest.mark.destructive), pytest.param(2**32 - 1, id="4-GiB")]
 )
-def test_unfitting_buffers_give_an_error_or_the_right_output(
-    cascade: Cascade, model: Model, size: int
-) -> None:
+def test_unfitting_buffers_give_an_error_or_the_right_output(cascade: Cascade, model: Model, size: int) -> None:
     attributes = cascade.device_attributes([size] * len(cascade.buffer_sizes(model)))
 
     with cascade.may_refuse("such variable buffers"):
@@ -128,9 +123,7 @@ def test_unfitting_buffers_give_an_error_or_the_right_output(
 @pytest.mark.requirement("CAS-DEV-012")
 def test_reserved_words_are_refused_or_ignored(cascade: Cascade, model: Model) -> None:
     with cascade.may_refuse("reserved words that are not zero"):
-        cascade.create_device(
-            model, au32Reserve=[1] * cascade.abi.capacity(names.DEVICE_ATTRIBUTES, "au32Reserve")
-        )
+        cascade.create_device(model, au32Reserve=[1] * cascade.abi.capacity(names.DEVICE_ATTRIBUTES, "au32Reserve"))
         expect_working(cascade, cascade.create_channel(model))
 
 
@@ -141,11 +134,7 @@ def test_absent_firmware_is_refused_or_not_needed(cascade: Cascade, model: Model
 
     with cascade.may_refuse("firmware that cannot be read"):
         cascade.call(
-            "CreateDevice",
-            cascade.device_attributes(cascade.buffer_sizes(model)),
-            reader,
-            CONTEXT,
-            cascade.rc_mode,
+            "CreateDevice", cascade.device_attributes(cascade.buffer_sizes(model)), reader, CONTEXT, cascade.rc_mode
         )
         expect_working(cascade, cascade.create_channel(model))
 

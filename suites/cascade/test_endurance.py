@@ -10,10 +10,7 @@ from hil.suites.cascade.dma import Move, Transfer
 
 def lengths(short: int, soak: int) -> pytest.MarkDecorator:
     """Each count is done twice."""
-    cases = [
-        pytest.param(short, False, id="short"),
-        pytest.param(soak, True, id="soak", marks=pytest.mark.soak),
-    ]
+    cases = [pytest.param(short, False, id="short"), pytest.param(soak, True, id="soak", marks=pytest.mark.soak)]
     return pytest.mark.parametrize(("count", "soak"), cases)
 
 
@@ -50,13 +47,7 @@ def test_devices_use_nothing_up(cascade: Cascade, model: Model, count: int, soak
 def test_inferences_stay_right(cascade: Cascade, channel: Channel, count: int, soak: bool) -> None:
     """The totals pass 2^8, and 2^16 in the soak."""
     tensors = cascade.infer(channel)
-    arguments = (
-        channel.id,
-        cascade.invoke_parameters(tensors),
-        cascade.new(names.RUNTIME_INFO),
-        0,
-        cascade.rc_mode,
-    )
+    arguments = (channel.id, cascade.invoke_parameters(tensors), cascade.new(names.RUNTIME_INFO), 0, cascade.rc_mode)
 
     def once() -> None:
         cascade.call("SubNetInvoke", *arguments, timeout=channel.model.config.timeout)

@@ -26,10 +26,7 @@ FAULTS = {
     "message_damage": ("CAS-ERR-002", DISCONNECTED),
     "no_memory": ("CAS-ERR-003", {Err.NOMEM, Err.NOBUF, Err.MAP}),
     "no_buffers": ("CAS-ERR-003", {Err.NOMEM, Err.NOBUF}),
-    "no_threads": (
-        "CAS-ERR-003",
-        {Err.NOMEM, Err.RESPONSE_THREAD_FAIL, Err.PCIE_INIT_FAIL, Err.CONNECTION_FAIL},
-    ),
+    "no_threads": ("CAS-ERR-003", {Err.NOMEM, Err.RESPONSE_THREAD_FAIL, Err.PCIE_INIT_FAIL, Err.CONNECTION_FAIL}),
 }
 
 
@@ -41,9 +38,7 @@ def prepare(cascade: Cascade, model: Model, function: str) -> tuple[Channel, Cal
         return transfer.channel, lambda number: transfer.send(linklist, channel_id=number)
     if function == "QueryRemoteInputBufInfo":
         cascade.require_version_1_1(function)
-        return cascade.open(model), lambda number: cascade.call(
-            function, number, 0, cascade.new(names.INPUT_DESC)
-        )
+        return cascade.open(model), lambda number: cascade.call(function, number, 0, cascade.new(names.INPUT_DESC))
     channel = cascade.open(model)
     if function == "DestroyCHN":
         return channel, cascade.destroy_channel
@@ -92,12 +87,7 @@ def test_channel_call_before_any_device_is_refused(cascade: Cascade, function: s
         cascade.require_version_1_1(function)
         arguments: tuple[object, ...] = (0, cascade.agent.new_for(names.PREFIX + function, 2))
     elif function == "SubNetInvoke":
-        arguments = (
-            cascade.new(names.INVOKE_PARAMETERS),
-            cascade.new(names.RUNTIME_INFO),
-            0,
-            cascade.rc_mode,
-        )
+        arguments = (cascade.new(names.INVOKE_PARAMETERS), cascade.new(names.RUNTIME_INFO), 0, cascade.rc_mode)
     else:
         arguments = (cascade.rc_mode,)
 
@@ -153,9 +143,7 @@ def test_invoking_a_subnet_that_the_model_lacks_is_refused(cascade: Cascade, cha
 
 @pytest.mark.requirement("CAS-RUN-010")
 @pytest.mark.parametrize("subnet", ["count", "2^32-1"])
-def test_channel_for_a_subnet_that_the_model_lacks_never_runs(
-    cascade: Cascade, channel: Channel, subnet: str
-) -> None:
+def test_channel_for_a_subnet_that_the_model_lacks_never_runs(cascade: Cascade, channel: Channel, subnet: str) -> None:
     tensors = cascade.tensors(channel)
     tensors.subnet_id = len(cascade.subnets(channel)) if subnet == "count" else 2**32 - 1
 

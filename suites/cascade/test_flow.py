@@ -74,9 +74,7 @@ def test_service_program_serves_the_client(cascade: Cascade, model: Model, optio
         if any(service.process and service.process.returncode == 0 for service in cascade.services.all):
             for service in cascade.services.all:
                 service.end()
-            pytest.skip(
-                "not applicable: RunService does not block here, so the example service ends by itself"
-            )
+            pytest.skip("not applicable: RunService does not block here, so the example service ends by itself")
         raise
 
 
@@ -84,7 +82,5 @@ def test_service_program_serves_the_client(cascade: Cascade, model: Model, optio
 def test_client_runs_nothing_without_a_model(cascade: Cascade, model: Model) -> None:
     status, loops, output = run_client(cascade, model, f"{model.path}.missing", 1)
 
-    assert not loops, (
-        f"the client reported an inference on a model that does not exist:\n{last_lines(output)}"
-    )
+    assert not loops, f"the client reported an inference on a model that does not exist:\n{last_lines(output)}"
     assert status not in (128 + 4, 128 + 6, 128 + 7, 128 + 8, 128 + 11), f"the client {describe_exit(status)}"

@@ -22,11 +22,7 @@ PROTOTYPES = {
 }
 PER_SOC, RESERVE = f"MI_U32[{names.MAX_SOCS}]", "MI_U32[8]"
 FIRST_STRUCTS = {
-    names.STATIC_INFO: {
-        "u32SocNum": "MI_U32",
-        "u64OfflineModelSize": "MI_U64",
-        "au32VariableBufferSize": PER_SOC,
-    },
+    names.STATIC_INFO: {"u32SocNum": "MI_U32", "u64OfflineModelSize": "MI_U64", "au32VariableBufferSize": PER_SOC},
     names.DEVICE_ATTRIBUTES: {
         "u32SocNum": "MI_U32",
         "au32MaxVariableBufSize": PER_SOC,
@@ -49,10 +45,7 @@ LATER_STRUCTS = {
         "au32Reserve": RESERVE,
     },
     names.TENSOR_DESC: {"u64TensorBufSize": "MI_U64", "phyTensorAddr": "MI_PHY"},
-    names.INPUT_DESC: {
-        "u32TensorCount": "MI_U32",
-        "astInputTensroDesc": f"{names.TENSOR_DESC}[{names.MAX_TENSORS}]",
-    },
+    names.INPUT_DESC: {"u32TensorCount": "MI_U32", "astInputTensroDesc": f"{names.TENSOR_DESC}[{names.MAX_TENSORS}]"},
     names.LINKLIST_NODE: {"phySrcAddr": "MI_PHY", "phyDstAddr": "MI_PHY", "u64TransferSize": "MI_U64"},
     names.TRANSFER_DESC: {
         "u32LinklistCount": "MI_U32",
@@ -73,9 +66,7 @@ def is_a(found: CType, spelling: str, abi: Abi) -> bool:
     if spelling == "char":
         return isinstance(found, Int) and found.name == "char"
     if spelling in INTEGERS:
-        return (
-            isinstance(found, Int) and not found.values and (found.size, found.signed) == INTEGERS[spelling]
-        )
+        return isinstance(found, Int) and not found.values and (found.size, found.signed) == INTEGERS[spelling]
     if isinstance(wanted := abi.type(spelling), Pointer) and isinstance(wanted.target, Function):
         return isinstance(found, Pointer) and found.target is wanted.target
     return found is wanted
@@ -89,9 +80,7 @@ def test_function_is_declared_as_documented(cascade: Cascade, function: str) -> 
     declared, expected = cascade.abi.function(names.PREFIX + function), ("MI_S32", *PROTOTYPES[function])
     found = (declared.result, *declared.parameters)
 
-    if len(found) != len(expected) or not all(
-        is_a(*pair, cascade.abi) for pair in zip(found, expected, strict=True)
-    ):
+    if len(found) != len(expected) or not all(is_a(*pair, cascade.abi) for pair in zip(found, expected, strict=True)):
         pytest.fail(
             f"the result and parameters of {function} differ\n"
             f"  expected: {', '.join(expected)}\n  got:      {', '.join(kind.name for kind in found)}"
@@ -102,9 +91,7 @@ def test_function_is_declared_as_documented(cascade: Cascade, function: str) -> 
 def test_every_function_is_exported(cascade: Cascade) -> None:
     later = () if cascade.bench.api_version == "1.0" else names.LATER_FUNCTIONS
 
-    missing = [
-        name for name in (*names.FIRST_FUNCTIONS, *later) if not cascade.agent.has(names.PREFIX + name)
-    ]
+    missing = [name for name in (*names.FIRST_FUNCTIONS, *later) if not cascade.agent.has(names.PREFIX + name)]
 
     assert missing == []
 
@@ -135,12 +122,6 @@ def test_codes_have_their_values(cascade: Cascade) -> None:
     absent = names.LATER_CODES if cascade.bench.api_version == "1.0" else ()
     table = {"MI_SUCCESS": 0} | {code.c_name: code.value for code in Err if code not in absent}
 
-    wrong = {
-        name: cascade.abi.constants.get(name)
-        for name in table
-        if cascade.abi.constants.get(name) != table[name]
-    }
+    wrong = {name: cascade.abi.constants.get(name) for name in table if cascade.abi.constants.get(name) != table[name]}
 
-    assert not wrong, "; ".join(
-        f"{name}: expected {table[name]}, got {value}" for name, value in wrong.items()
-    )
+    assert not wrong, "; ".join(f"{name}: expected {table[name]}, got {value}" for name, value in wrong.items())

@@ -74,9 +74,7 @@ def after_silences(
                 )
             return application
         cascade.services.check()
-    raise LabError(
-        f"the boards were too busy to time heartbeats in {TRIALS} trials", "run this on an idle bench"
-    )
+    raise LabError(f"the boards were too busy to time heartbeats in {TRIALS} trials", "run this on an idle bench")
 
 
 @pytest.mark.requirement("CAS-HB-001")
@@ -86,9 +84,7 @@ def test_idle_rc_stays_connected(cascade: Cascade, model: Model) -> None:
 
 @pytest.mark.requirement("CAS-HB-001")
 @pytest.mark.parametrize("seconds", [2, pytest.param(120, marks=pytest.mark.soak)])
-def test_idle_rc_stays_connected_to_the_benchs_own_service(
-    cascade: Cascade, channel: Channel, seconds: int
-) -> None:
+def test_idle_rc_stays_connected_to_the_benchs_own_service(cascade: Cascade, channel: Channel, seconds: int) -> None:
     cascade.bench.clock.sleep(seconds)
 
     expect_working(cascade, channel)

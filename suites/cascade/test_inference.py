@@ -58,9 +58,7 @@ def test_each_subnet_writes_its_own_outputs_and_nothing_else(cascade: Cascade, a
         tensors.load(1, from_file=False)
         before, blank = tensors.surroundings(), tensors.result()
         cascade.invoke(channel, tensors)
-        assert tensors.surroundings() == before, (
-            f"subnet {subnet_id} changed its inputs, or memory around its tensors"
-        )
+        assert tensors.surroundings() == before, f"subnet {subnet_id} changed its inputs, or memory around its tensors"
         result = tensors.result()
         assert result != blank, f"subnet {subnet_id} wrote no output"
         twin = results.setdefault((subnet, tuple(result.checksums)), subnet_id)
@@ -96,9 +94,7 @@ def test_batch_equals_its_items_run_singly(cascade: Cascade, any_model: Model) -
                 run(size)
                 accepted = True
     if not accepted:
-        pytest.skip(
-            f"batches were refused; if the model takes them, say so in models.{any_model.name}.batches"
-        )
+        pytest.skip(f"batches were refused; if the model takes them, say so in models.{any_model.name}.batches")
 
 
 @pytest.mark.requirement("CAS-RUN-005")
@@ -158,10 +154,7 @@ def test_positions_move_their_outputs(cascade: Cascade, channel: Channel, which:
     count = len(expected.checksums)
     chosen = {"first": [0], "last": [count - 1], "all": list(reversed(range(count)))}[which]
     positions = {index: PAGE * (1 + index % 2) for index in chosen}
-    moved, tensors = (
-        [positions.get(index, 0) for index in range(count)],
-        cascade.tensors(channel, room=2 * PAGE),
-    )
+    moved, tensors = ([positions.get(index, 0) for index in range(count)], cascade.tensors(channel, room=2 * PAGE))
     before = tensors.surroundings(moved)
 
     with cascade.may_refuse("positions") as attempt:
@@ -204,9 +197,7 @@ def test_batch_beyond_the_parameters_is_refused(cascade: Cascade, channel: Chann
 
 
 @pytest.mark.requirement("CAS-RUN-014")
-@pytest.mark.parametrize(
-    "case", ["priority-below", "priority-above", "null-runtime-info", "batch-beyond-maximum"]
-)
+@pytest.mark.parametrize("case", ["priority-below", "priority-above", "null-runtime-info", "batch-beyond-maximum"])
 def test_doubtful_call_is_refused_or_right(cascade: Cascade, channel: Channel, case: str) -> None:
     tensors = cascade.tensors(channel, *[0] * (2 if case == "batch-beyond-maximum" else 1))
     parameters = cascade.invoke_parameters(
@@ -214,12 +205,7 @@ def test_doubtful_call_is_refused_or_right(cascade: Cascade, channel: Channel, c
     )
 
     with cascade.may_refuse(case):
-        send(
-            cascade,
-            channel,
-            parameters,
-            None if case == "null-runtime-info" else cascade.new(names.RUNTIME_INFO),
-        )
+        send(cascade, channel, parameters, None if case == "null-runtime-info" else cascade.new(names.RUNTIME_INFO))
         tensors.expect(tensors.result(0), "the first item, which has the same input", tensors.batch - 1)
         expect_right(tensors)
 

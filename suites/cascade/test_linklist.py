@@ -35,10 +35,7 @@ def test_huge_count_is_refused(cascade: Cascade, transfer: Transfer) -> None:
     most = cascade.max_nodes
     linklist = transfer.linklist(transfer.scatter(most + 1))
 
-    for count in (
-        most + 1,
-        *(count for count in (2**8 + 1, 2**16 + 1, 2**31 + 1, 2**32 - 1) if count > most),
-    ):
+    for count in (most + 1, *(count for count in (2**8 + 1, 2**16 + 1, 2**31 + 1, 2**32 - 1) if count > most)):
         linklist.u32LinklistCount = count
         with cascade.refuses(TOO_LONG):
             transfer.send(linklist)

@@ -38,9 +38,7 @@ def test_every_buffer_of_every_ep_holds_its_own_data(cascade: Cascade, any_model
 
     for ep in eps_of(cascade, any_model):
         for lower, upper in pairwise(sorted(cascade.remote_inputs(channel.id, ep))):
-            assert lower.address + lower.size <= upper.address, (
-                f"two buffers of EP {ep} overlap: {lower} and {upper}"
-            )
+            assert lower.address + lower.size <= upper.address, f"two buffers of EP {ep} overlap: {lower} and {upper}"
     for transfer in load_every_buffer(cascade, channel):
         transfer.expect()
 

@@ -32,9 +32,7 @@ def test_example_configuration_serves(cascade: Cascade, model: Model) -> None:
 
     expect_working(cascade, cascade.open(model))
 
-    cascade.bench.record(
-        "RunService", "returns" if first.call and first.call.returned_within(0) else "blocks"
-    )
+    cascade.bench.record("RunService", "returns" if first.call and first.call.returned_within(0) else "blocks")
 
 
 @pytest.mark.requirement("CAS-SVC-002")

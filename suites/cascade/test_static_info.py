@@ -37,10 +37,7 @@ def test_size_is_that_of_the_model(cascade: Cascade, any_model: Model) -> None:
     if reported not in {actual + -actual % 2**bits for bits in range(13)}:
         with cascade.may_refuse("loading only the reported size") as attempt:
             reader = Reader(
-                cascade,
-                any_model,
-                returns_size=working_reader(cascade, any_model).returns_size,
-                length=reported,
+                cascade, any_model, returns_size=working_reader(cascade, any_model).returns_size, length=reported
             )
             cascade.open(any_model, reader=reader)
         assert reported < actual and attempt.accepted, (
@@ -79,24 +76,17 @@ def test_null_pointer_is_refused(cascade: Cascade, model: Model, null: str) -> N
 
 
 @pytest.mark.requirement("CAS-INFO-008")
-@pytest.mark.parametrize(
-    "name", ["no-such-model", "", "x" * 5000], ids=["missing", "empty-path", "long-path"]
-)
+@pytest.mark.parametrize("name", ["no-such-model", "", "x" * 5000], ids=["missing", "empty-path", "long-path"])
 def test_missing_file_is_refused(cascade: Cascade, name: str) -> None:
     with cascade.refuses(UNREADABLE):
-        cascade.call(
-            "GetOfflineStaticInfo", None, name and cascade.board.path(name), cascade.new(names.STATIC_INFO)
-        )
+        cascade.call("GetOfflineStaticInfo", None, name and cascade.board.path(name), cascade.new(names.STATIC_INFO))
 
 
 @pytest.mark.requirement("CAS-INFO-008")
 def test_failing_read_function_is_refused(cascade: Cascade, model: Model) -> None:
     with cascade.refuses(NO_MODEL):
         cascade.call(
-            "GetOfflineStaticInfo",
-            Reader(cascade, model, length=0),
-            model.path,
-            cascade.new(names.STATIC_INFO),
+            "GetOfflineStaticInfo", Reader(cascade, model, length=0), model.path, cascade.new(names.STATIC_INFO)
         )
 
 
@@ -105,9 +95,7 @@ def test_failing_read_function_is_refused(cascade: Cascade, model: Model) -> Non
 def test_file_without_a_header_is_refused(cascade: Cascade, model: Model, kind: str) -> None:
     content = {"empty": b"", "zeros": bytes(2048), "noise": Pattern.noise("no model").take(2048)}.get(kind)
     path = (
-        cascade.bench.model_prefix(model, 4)
-        if content is None
-        else cascade.board.write(f"models/{kind}.bad", content)
+        cascade.bench.model_prefix(model, 4) if content is None else cascade.board.write(f"models/{kind}.bad", content)
     )
 
     with cascade.refuses(NO_MODEL):

@@ -15,8 +15,7 @@ HAND_OVERS = ("NnopbaseSetHcclServerTypeBySocName", "NnopbaseSetHcclServerTypeLi
 def test_enum_has_its_values(hccl: Hccl) -> None:
     values = enumerate(("AICPU", "AICORE", "CCU", "MAX"))
     checks = [
-        f'static_assert(static_cast<uint32_t>(HcclServerType::{name}) == {value}, "{name}");'
-        for value, name in values
+        f'static_assert(static_cast<uint32_t>(HcclServerType::{name}) == {value}, "{name}");' for value, name in values
     ]
 
     hccl.compile([], declarations="\n".join(checks))
@@ -43,9 +42,7 @@ def test_each_type_has_its_run_time_name(hccl: Hccl, kind: str, generated: str) 
     built = hccl.build(server_type(kind))
 
     assert set(built.types.values()) == {generated}
-    names = [
-        "".join(item.split()).removeprefix(RUNTIME_TYPE) for item in built.items("NnopbaseHcclServerType")
-    ]
+    names = ["".join(item.split()).removeprefix(RUNTIME_TYPE) for item in built.items("NnopbaseHcclServerType")]
     assert [name.removesuffix(f"={at}") for at, name in enumerate(names)] == ["AICPU", "MTE", "CCU", "END"]
 
 
@@ -94,8 +91,6 @@ def test_project_supports_mc2(hccl: Hccl) -> None:
     if not hccl.settings.project:
         raise Unsupported("no operator project is named", "add settings.project")
 
-    supports_mc2 = b"_build_mc2_ctx" in hccl.bench.rc.read(
-        f"{hccl.settings.project}/cmake/util/ascendc_impl_build.py"
-    )
+    supports_mc2 = b"_build_mc2_ctx" in hccl.bench.rc.read(f"{hccl.settings.project}/cmake/util/ascendc_impl_build.py")
 
     assert supports_mc2, "the project is from a CANN release without MC2, and must be generated again"

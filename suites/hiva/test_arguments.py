@@ -26,10 +26,7 @@ def case(requirement: str, name: str, valid: bool, **changes: Any) -> Any:
         case("HIVA-003", "empty-name", False, engine_name=""),
         case("HIVA-003", "name-with-a-backslash", False, engine_name="a\\b"),
         case("HIVA-003", "name-with-an-asterisk", False, engine_name="a*b"),
-        *(
-            case("HIVA-005", f"priority-{value}", value <= 7, priority=value)
-            for value in (0, 7, 8, 2**32 - 1)
-        ),
+        *(case("HIVA-005", f"priority-{value}", value <= 7, priority=value) for value in (0, 7, 8, 2**32 - 1)),
         *(case("HIVA-006", f"group-{value}", value <= 1, group=value) for value in (0, 1, 4, 2**32 - 1)),
         *(
             case("HIVA-007", f"{side}-{size}", 1 <= size <= 127, **{side: size})
@@ -50,9 +47,7 @@ def test_limit(hiva: Hiva, changes: dict[str, Any], valid: bool) -> None:
 def test_only_the_documented_product_creates_an_engine(hiva: Hiva) -> None:
     if hiva.settings.supported:
         hiva.create(hiva.engine())
-    elif hiva.accepts("starting OpenHiva", "init") and hiva.accepts(
-        "registering a topic", "advertise", INPUT
-    ):
+    elif hiva.accepts("starting OpenHiva", "init") and hiva.accepts("registering a topic", "advertise", INPUT):
         hiva.refuses("create_engine", *hiva.engine().arguments)
 
 

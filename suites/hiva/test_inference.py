@@ -11,9 +11,7 @@ SECOND_OUTPUT = "/hil/out2"
 def serve(hiva: Hiva, blocks: int, *, shared: bool = False, queue: int = 16) -> list[str]:
     """Returns the output topics."""
     engines = [hiva.engine(input_queue=queue)]
-    engines += (
-        [hiva.engine("second", name="hil_other", priority=7, outputs=[SECOND_OUTPUT])] if shared else []
-    )
+    engines += [hiva.engine("second", name="hil_other", priority=7, outputs=[SECOND_OUTPUT])] if shared else []
     for engine in engines:
         hiva.create(engine)
         hiva.call("subscribe", *engine.outputs)

@@ -85,15 +85,10 @@ def test_segment_with_boxes_answers(nnie: Nnie) -> None:
     model = nnie.load(nnie.bench.model("roi"))
     kinds = [model.astSeg[at].enNetType for at in range(model.u32NetSegNum)]
     if (roi := nnie.abi.constant("SVP_NNIE_NET_TYPE_ROI")) not in kinds:
-        raise Unsupported(
-            "the model 'roi' has no segment that takes boxes", "list a detection model under that name"
-        )
+        raise Unsupported("the model 'roi' has no segment that takes boxes", "list a detection model under that name")
     task = nnie.task(model, segment=kinds.index(roi), boxes=1)
     box = nnie.shaped_blob(
-        nnie.abi.constant("SVP_BLOB_TYPE_S32"),
-        {"u32Width": 4, "u32Height": 1, "u32Chn": 1},
-        1,
-        nnie.settings.alignment,
+        nnie.abi.constant("SVP_BLOB_TYPE_S32"), {"u32Width": 4, "u32Height": 1, "u32Chn": 1}, 1, nnie.settings.alignment
     )
     task.control["u32ProposalNum"] = 1
     handle, sources, *rest = nnie.forward_arguments(task)

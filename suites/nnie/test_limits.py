@@ -90,12 +90,7 @@ def test_misuse_does_no_harm(nnie: Nnie, model: View, image: bytes) -> None:
         nnie.accepts("removing its twin", "RemoveTskBuf", task.buffer.info)
     nnie.accepts("removing an unknown buffer", "RemoveTskBuf", unknown.info)
     nnie.accepts(
-        "an unknown handle",
-        "Query",
-        nnie.abi.constant("SVP_NNIE_ID_0"),
-        0x7FFFFFF0,
-        nnie.agent.new("HI_BOOL"),
-        False,
+        "an unknown handle", "Query", nnie.abi.constant("SVP_NNIE_ID_0"), 0x7FFFFFF0, nnie.agent.new("HI_BOOL"), False
     )
     nnie.accepts("loading noise", "LoadModel", noise.info, nnie.agent.new("SVP_NNIE_MODEL_S"))
 

@@ -17,9 +17,7 @@ NOISE = ("--printk", 5, "--corrupt", 0.0005)
 
 
 def expect_full_pass(rig, boards, *options, at_least=240):
-    done = run_hil(
-        "run", "cascade", "--boards", boards, "--bench", "rig", "--out", "out", *options, timeout=700
-    )
+    done = run_hil("run", "cascade", "--boards", boards, "--bench", "rig", "--out", "out", *options, timeout=700)
     assert done.returncode == 0, done.output
     assert outcomes("out").count("passed") >= at_least and results("out")["target"] == "boards"
     assert rig.leftovers() == []
@@ -112,9 +110,7 @@ def test_sdk_without_the_later_functions_fails_only_as_version_1_1(start_rig, sd
 
     assert run_hil("run", *selection, "--boards", rig.write(bench | {"api_version": "1.0"})).returncode == 0
     assert run_hil("run", *selection, "--boards", rig.write(bench), "--out", "out").returncode == 1
-    assert not [
-        test for test in results("out")["tests"] if "test_flow" in test["id"] and test["outcome"] == "failed"
-    ]
+    assert not [test for test in results("out")["tests"] if "test_flow" in test["id"] and test["outcome"] == "failed"]
 
 
 def test_doctor_names_what_is_missing(start_rig, sdk, tmp_path):
@@ -145,9 +141,7 @@ def test_reboot_between_commands_and_in_a_test(start_rig):
     with hil.connect(boards) as bench:
         rig("power", "rc", "cycle", "--wait")
         assert bench.rc.run("wc -l </data/set-up").stdout.strip() == "2"
-    Path("test_own.py").write_text(
-        "def test_a(rc): rc.run('reboot; sleep 30')\ndef test_b(rc): rc.run('true')\n"
-    )
+    Path("test_own.py").write_text("def test_a(rc): rc.run('reboot; sleep 30')\ndef test_b(rc): rc.run('true')\n")
 
     assert run_hil("run", "test_own.py", "--boards", boards, "--out", "out").returncode == 1
     assert outcomes("out") == ["failed", "passed"] and "rc rebooted" in results("out")["tests"][0]["message"]
@@ -185,9 +179,7 @@ def test_killed_host_gives_the_console_back(start_rig, sdk):
     assert Clock().wait_until(lambda: not rig.leftovers(), 20)
     assert (
         "42"
-        in run_hil(
-            "console", "rc", "--boards", rig.folder.parent / "boards.yaml", input="\x03echo $((6*7))\n"
-        ).stdout
+        in run_hil("console", "rc", "--boards", rig.folder.parent / "boards.yaml", input="\x03echo $((6*7))\n").stdout
     )
 
 

@@ -66,9 +66,7 @@ def test_certificate_is_resumed_after_an_interruption_and_verifies(start_rig, sd
         with subprocess.Popen(
             hil_command(*command, *["--resume"] * Path("c.zip").exists()), stdout=subprocess.DEVNULL
         ) as run:
-            assert Clock().wait_until(
-                lambda: progress.exists() and progress.read_text().count('"passed"') > 20, 120
-            )
+            assert Clock().wait_until(lambda: progress.exists() and progress.read_text().count('"passed"') > 20, 120)
             stop(run)
     assert "Verdict: incomplete" in run_hil("verify", "c.zip").stdout
     rig.write(bench | {"programs": {}})
@@ -98,9 +96,7 @@ def labgrid(start_rig, monkeypatch):
 
     class Relay(http.server.BaseHTTPRequestHandler):
         def do_PUT(self):
-            switched.append(
-                (list(rig.boards)[int(self.path[1:])], "on" if self.rfile.read(1) == b"1" else "off")
-            )
+            switched.append((list(rig.boards)[int(self.path[1:])], "on" if self.rfile.read(1) == b"1" else "off"))
             rig("power", *switched[-1])
             self.send_response(200)
             self.end_headers()
@@ -155,10 +151,7 @@ def labgrid(start_rig, monkeypatch):
 
 def test_labgrid_places_run_the_suite(labgrid, sdk):
     rig, client, switched = labgrid
-    boards = {
-        name: {"role": board["role"], "env": board["env"], "labgrid": name}
-        for name, board in rig.boards.items()
-    }
+    boards = {name: {"role": board["role"], "env": board["env"], "labgrid": name} for name, board in rig.boards.items()}
     file = rig.write(rig.bench(sdk) | {"boards": boards, "lock_timeout": 0})
 
     done = run_hil("run", "--boards", file, "--out", "out")

@@ -17,8 +17,7 @@ from tools.rig import SHARED
 def test_documents_two_demos_complete_an_inference_together():
     assert run_hil("sim", "sdk", "sdk").returncode == 0
     parts = re.split(
-        r"(?m)^\s*(?:1\. ipu_client|2\. ipu_service|2\. API参考)\s*$",
-        (SHARED / "spec/ipu-cascade-api.txt").read_text(),
+        r"(?m)^\s*(?:1\. ipu_client|2\. ipu_service|2\. API参考)\s*$", (SHARED / "spec/ipu-cascade-api.txt").read_text()
     )
     for name, source in zip(("client", "service"), parts[1:3], strict=True):
         Path(f"{name}.c").write_text(source)
@@ -27,15 +26,14 @@ def test_documents_two_demos_complete_an_inference_together():
         )
     client = "./client -m sdk/models/{0}.img -i sdk/models/{0}.input.bin -l 2"
     # The model needs both EPs, so the client fails once the service is paused: it was that service that served.
-    script = f"./service & sleep 1; {client.format('cascade3')} && kill -STOP $! && ! {client.format('cascade3')}; s=$?; kill -9 $!; exit $s"
+    three = client.format("cascade3")
+    script = f"./service & sleep 1; {three} && kill -STOP $! && ! {three}; s=$?; kill -9 $!; exit $s"
 
     alone = run_hil("sim", "exec", "--sdk", "sdk", "--", *client.format("cascade").split())
     together = run_hil("sim", "exec", "--sdk", "sdk", "--", "sh", "-c", script)
 
     for done in (alone, together):
-        assert done.returncode == 0 and done.stdout.count("success") == 2 and "SIMULATED" in done.stderr, (
-            done.output
-        )
+        assert done.returncode == 0 and done.stdout.count("success") == 2 and "SIMULATED" in done.stderr, done.output
 
 
 @pytest.mark.parametrize("api", ["nnie", "hiva", "hccl", "addcustom"])

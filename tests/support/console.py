@@ -96,9 +96,7 @@ class FakeConsole:
     def _run(self):
         while not self._closed:
             with suppress(OSError, TypeError):  # the adapter was pulled out just then
-                for ready in select.select(
-                    [self._board, *[self._near] * (self._near is not None)], [], [], 0.02
-                )[0]:
+                for ready in select.select([self._board, *[self._near] * (self._near is not None)], [], [], 0.02)[0]:
                     data = self._damaged(os.read(ready, 512))
                     if ready != self._board:
                         os.write(self._board, data)

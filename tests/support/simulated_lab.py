@@ -22,11 +22,7 @@ def simulated_entries(api, sdk):
             "invocation_command": "sh run.sh",
         }
     models = {
-        name: {
-            key: f"{sdk}/models/{path.name}"
-            for key in ("file", "input", "golden")
-            if (path := getattr(model, key))
-        }
+        name: {key: f"{sdk}/models/{path.name}" for key in ("file", "input", "golden") if (path := getattr(model, key))}
         for name, model in config.models.items()
     }
     compiler = {

@@ -133,11 +133,7 @@ class _Handler(paramiko.ServerInterface):
         return paramiko.AUTH_SUCCESSFUL if self.server.password == "" else paramiko.AUTH_FAILED
 
     def check_auth_password(self, username, password):
-        return (
-            paramiko.AUTH_SUCCESSFUL
-            if password and password == self.server.password
-            else paramiko.AUTH_FAILED
-        )
+        return paramiko.AUTH_SUCCESSFUL if password and password == self.server.password else paramiko.AUTH_FAILED
 
     def check_auth_publickey(self, username, key):
         return paramiko.AUTH_SUCCESSFUL if key == self.server.user_key else paramiko.AUTH_FAILED

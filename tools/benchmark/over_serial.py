@@ -4,8 +4,10 @@ import logging
 import random
 import shutil
 import statistics
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,8 @@ from tools.rig import Rig, running_rig
 
 SIZE, LINE_RATE = 65536, 11520
 # Debian's rz refuses the absolute path that labgrid gives it.
-_LRZ = "mkdir -p /tmp/bin; printf '#!/bin/sh\\nexec rz -U \"$@\"\\n' >/tmp/bin/lrz; chmod +x /tmp/bin/lrz; export PATH=/tmp/bin:$PATH"
+_LRZ = r"""printf '#!/bin/sh\nexec rz -U "$@"\n' >/tmp/lrz; chmod +x /tmp/lrz; export PATH=/tmp:$PATH"""
+PATIENCE = 45  # seconds for a tool's noisy commands: labgrid waits 30 for each prompt that it loses
 
 
 def measure(sdk: Path, _scratch: Path) -> None:
@@ -77,22 +80,22 @@ def _share(upload: Callable[..., object]) -> float:
 def _noisy_commands(
     rig: Rig, label: str, noise: tuple[object, ...], run: Callable[[str], list[str]], labgrid: Any
 ) -> None:
-    def count(execute: Callable[[str], list[str]]) -> tuple[int, int]:
-        answers = []
-        for number in range(300):
+    def count(execute: Callable[[str], list[str]]) -> tuple[int, int, int]:
+        answers, tried, deadline = [], 0, time.monotonic() + PATIENCE
+        for number in takewhile(lambda _: time.monotonic() < deadline, range(300)):
+            tried += 1
             with suppress(Exception):
                 answers.append(
-                    execute(f"seq {number} {number + 9}")
-                    == [str(each) for each in range(number, number + 10)]
+                    execute(f"seq {number} {number + 9}") == [str(each) for each in range(number, number + 10)]
                 )
-        return answers.count(False), 300 - len(answers)
+        return answers.count(False), tried - len(answers), tried
 
     rig("noise", *noise)
     ours, theirs = count(run), count(lambda text: list(labgrid.run(text, timeout=0.5)[0]))
     row(
         f"300 commands, {label}",
-        "{} wrong, {} raised".format(*ours),
-        "labgrid {} wrong, {} raised".format(*theirs),
+        "{} wrong, {} raised, of {}".format(*ours),
+        "labgrid {} wrong, {} raised, of {}".format(*theirs),
         "none",
-        ours == (0, 0),
+        ours == (0, 0, 300),
     )

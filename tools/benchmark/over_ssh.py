@@ -66,9 +66,7 @@ def _connecting(ssh: dict[str, Any], boards: Path) -> None:
     contenders = {
         "hil": lambda: first_command(lambda: hil.connect(boards, "rig"), lambda bench: bench.rc.run("true")),
         "labgrid": lambda: first_command(lambda: labgrid_ssh(ssh), lambda driver: driver.run("true")),
-        "fabric": lambda: first_command(
-            lambda: fabric_ssh(ssh), lambda connection: connection.run("true", **QUIET)
-        ),
+        "fabric": lambda: first_command(lambda: fabric_ssh(ssh), lambda connection: connection.run("true", **QUIET)),
         "paramiko": lambda: first_command(lambda: Plain(ssh), lambda plain: plain.run("true")),
     }
     timed_row("connect, first command, close", in_turn(contenders, 10), ("labgrid", 3))
@@ -105,22 +103,15 @@ def _files(bench: Bench, plain: Plain, labgrid: Any, fabric: Any, scratch: Path)
             in_turn(uploads, 7, before=lambda: bench.rc.run("rm -f /tmp/x")),
             *[("paramiko into cat", 0.9)] * (size > MIB),
         )
-    timed_row(
-        "the same 32 MiB again",
-        in_turn({name: uploads[name] for name in ("labgrid", "hil")}, 5),
-        ("labgrid", 3),
-    )
+    timed_row("the same 32 MiB again", in_turn({name: uploads[name] for name in ("labgrid", "hil")}, 5), ("labgrid", 3))
     downloads = {
         "hil": lambda: bench.rc.get("/tmp/x", scratch / "back"),
         "paramiko from cat": lambda: plain.run("cat /tmp/x"),
     }
-    timed_row(
-        "download 32 MiB", in_turn(downloads, 5, before=lambda: (scratch / "back").unlink(missing_ok=True))
-    )
+    timed_row("download 32 MiB", in_turn(downloads, 5, before=lambda: (scratch / "back").unlink(missing_ok=True)))
     flood = "head -c 100000000 /dev/zero"
     timed_row(
-        "100 MB of output",
-        in_turn({"hil": lambda: bench.rc.run(flood), "paramiko": lambda: plain.run(flood)}, 3),
+        "100 MB of output", in_turn({"hil": lambda: bench.rc.run(flood), "paramiko": lambda: plain.run(flood)}, 3)
     )
 
 
@@ -149,13 +140,7 @@ def _largest(boards: Path, scratch: Path) -> None:
     )
     host, agent, hub = (int(peak) / 1024 for peak in peaks)
     file.unlink()
-    row(
-        "upload 1 GiB, as two files",
-        f"{span(taken)}; host memory {host:.0f} MiB",
-        "",
-        "under 200 MiB",
-        host < 200,
-    )
+    row("upload 1 GiB, as two files", f"{span(taken)}; host memory {host:.0f} MiB", "", "under 200 MiB", host < 200)
     row(
         "memory on the board, at its peak",
         f"agent {agent:.1f} MiB; hub {hub:.1f} MiB",

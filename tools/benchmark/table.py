@@ -47,13 +47,5 @@ def timed_row(work: str, times: Mapping[str, float], *targets: tuple[str, float]
     """Each target is a rival, and how many times as fast as it hil must be."""
     others = "; ".join(f"{name} {span(value)}" for name, value in times.items() if name != "hil")
     ratios = [(rival, wanted, times[rival] / times["hil"]) for rival, wanted in targets]
-    text = "; ".join(
-        f"{ratio:.3g}x the speed of {rival} (wanted {wanted:.2g}x)" for rival, wanted, ratio in ratios
-    )
-    row(
-        work,
-        span(times["hil"]),
-        others,
-        text,
-        all(ratio >= wanted for _, wanted, ratio in ratios) if ratios else None,
-    )
+    text = "; ".join(f"{ratio:.3g}x the speed of {rival} (wanted {wanted:.2g}x)" for rival, wanted, ratio in ratios)
+    row(work, span(times["hil"]), others, text, all(ratio >= wanted for _, wanted, ratio in ratios) if ratios else None)

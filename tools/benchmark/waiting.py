@@ -21,12 +21,7 @@ def python(folder: Path, *arguments: object, **env: str) -> None:
     env = env | {"PYTHONDONTWRITEBYTECODE": ""}  # Python's default, which an image may have changed
     command = [sys.executable, "-m", *map(str, arguments)]
     subprocess.run(
-        command,
-        cwd=folder,
-        env=os.environ | env,
-        check=True,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
+        command, cwd=folder, env=os.environ | env, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
 
 
@@ -55,18 +50,14 @@ def on_the_host(_sdk: Path, scratch: Path) -> None:
         "pytest with allure on empty tests": partial(allure_only, "test_empty.py", "--alluredir=allure"),
     }
     timed_row(
-        f"the simulated Cascade suite, {count} tests",
-        in_turn(runs, 7),
-        ("pytest with allure on empty tests", 1 / 3),
+        f"the simulated Cascade suite, {count} tests", in_turn(runs, 7), ("pytest with allure on empty tests", 1 / 3)
     )
     starts = {
         "hil": partial(pytest, *(f"-pno:{name}" for name in others[1:]), "test_one.py"),
         "pytest with allure": partial(allure_only, "test_one.py"),
         "hil with the xdist and Hypothesis plugins that it brings": partial(pytest, "test_one.py"),
     }
-    timed_row(
-        "pytest's start, in an unrelated project", in_turn(starts, 25), ("pytest with allure", 1 / 1.05)
-    )
+    timed_row("pytest's start, in an unrelated project", in_turn(starts, 25), ("pytest with allure", 1 / 1.05))
     _growth(scratch)
 
 
@@ -105,10 +96,7 @@ def _growth(scratch: Path) -> None:
         for arguments in (("report", folder), ("compare", folder, folder)):
             python(scratch, "hil", *arguments)
 
-    histories, usual = (
-        {size: History(scratch / f"history-{size}") for size in ("small", "large")},
-        _made_up_run(300),
-    )
+    histories, usual = ({size: History(scratch / f"history-{size}") for size in ("small", "large")}, _made_up_run(300))
     for (size, history), nights, tests in zip(histories.items(), (100, 1000), (1000, 10_000), strict=True):
         for number in range(nights):
             history.add(history.folder / str(number), usual)
@@ -129,8 +117,7 @@ def whole_runs(sdk: Path, scratch: Path) -> None:
     hil = partial(python, scratch, "hil", XDG_CACHE_HOME=str(scratch / "cache"))
     with ExitStack() as stack:
         rigs = {
-            name: stack.enter_context(running_rig("--eps", eps))
-            for name, eps in (("one", 1), ("twin", 1), ("four", 4))
+            name: stack.enter_context(running_rig("--eps", eps)) for name, eps in (("one", 1), ("twin", 1), ("four", 4))
         }
         rig_boards.write(scratch / "boards.yaml", {name: rig.bench(sdk) for name, rig in rigs.items()})
         for label, arguments in {
@@ -146,13 +133,7 @@ def whole_runs(sdk: Path, scratch: Path) -> None:
         row(f"the Cascade suite over SSH, {count} tests", span(ssh), "", "90 s", ssh <= 90)
         serial = seconds(partial(hil, "run", "--bench=one", "--via=serial"))
         extra = (serial - ssh) / count
-        row(
-            "the same over serial",
-            span(serial),
-            "",
-            f"{extra:.2f} s more a test (wanted 0.25 at most)",
-            extra <= 0.25,
-        )
+        row("the same over serial", span(serial), "", f"{extra:.2f} s more a test (wanted 0.25 at most)", extra <= 0.25)
         spread = seconds(partial(hil, "run", "--bench=one", "--bench=twin", "--spread"))
         row(
             "spread over two rigs",

@@ -23,9 +23,7 @@ class AddCustomApi(Api):
     sim_settings = {"addcustom_plain_310": 0, "addcustom_least_bench": 0}
 
     def product_files(self, bench: Bench) -> list[str]:
-        return [
-            f"{bench.settings.sample}/{bench.settings.kernel}/{name}" for name in ("run.sh", "add_custom.cpp")
-        ]
+        return [f"{bench.settings.sample}/{bench.settings.kernel}/{name}" for name in ("run.sh", "add_custom.cpp")]
 
     def least_bench(self, version: str) -> Mapping[str, int]:
         return {"addcustom_least_bench": 1}

@@ -101,19 +101,13 @@ class AddCustom:
         """The sample carries on after an aclError, so its status and its words are not enough."""
         output = done.stdout + done.stderr
         if done.returncode or words not in output or "aclError:" in output:
-            raise ProductFailure(
-                f"the script did not succeed (status {done.returncode}):\n{last_lines(output)}"
-            )
+            raise ProductFailure(f"the script did not succeed (status {done.returncode}):\n{last_lines(output)}")
 
     def expect_sum(self, folder: str) -> None:
         """The sample's own check lets 16 wrong elements through."""
-        read = [
-            self._board.run(["cat", f"{self.scratch}/{folder}/{name}"]).stdout_bytes for name in DATA_FILES
-        ]
+        read = [self._board.run(["cat", f"{self.scratch}/{folder}/{name}"]).stdout_bytes for name in DATA_FILES]
         if len(set(map(len, read))) != 1 or not read[0]:
-            raise ProductFailure(
-                f"x, y and z should be files of one size, and have {list(map(len, read))} bytes"
-            )
+            raise ProductFailure(f"x, y and z should be files of one size, and have {list(map(len, read))} bytes")
         for index, (x, y, z) in enumerate(zip(*map(halves, read), strict=True)):
             if not abs(z - (x + y)) <= abs(x + y) * _HALF_STEP:
                 raise ProductFailure(f"element {index} of z is wrong\n  expected: {x} + {y}\n  got:      {z}")

@@ -14,9 +14,7 @@ MUTANTS = (
     fault(
         "addcustom-error-then-pass",
         "ADD-001",
-        result_of(
-            Sample, "add", lambda status, _, process, __: then(process.complain("aclError:100000"), status)
-        ),
+        result_of(Sample, "add", lambda status, _, process, __: then(process.complain("aclError:100000"), status)),
     ),
     fault("addcustom-last-element-lost", "ADD-002", result_of(Sample, "kernel", lambda z, *_: [*z[:-1], 0])),
     fault(
@@ -59,7 +57,6 @@ MUTANTS = (
     ),
     variation("addcustom-plain-310", addcustom_plain_310=1),
     variation(
-        "addcustom-rounds-down",
-        result_of(Sample, "compute", lambda z, *_: [value * (1 - 2**-12) for value in z]),
+        "addcustom-rounds-down", result_of(Sample, "compute", lambda z, *_: [value * (1 - 2**-12) for value in z])
     ),
 )

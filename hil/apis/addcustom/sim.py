@@ -79,9 +79,7 @@ class Sample:
 
     def build(self, process: SimProcess, _arguments: list[str]) -> int:
         runner = re.search(rb"run=(\S+);", process.read_file("build.sh") or b"")
-        package = program_script(
-            "addcustom-install", runner[1].decode().strip("'") if runner else "hil-sim-run"
-        )
+        package = program_script("addcustom-install", runner[1].decode().strip("'") if runner else "hil-sim-run")
         return int(not process.write_file("build_out/custom_opp_simulated.run", package))
 
     def install(self, process: SimProcess, _arguments: list[str]) -> int:

@@ -43,10 +43,7 @@ class CLibrary:
         raise AttributeError(f"the headers have no function or integer constant {name}; {hint}")
 
     def _call(self, name: str, *arguments: object, timeout: float | None = None) -> Any:
-        result, kind = (
-            self.agent.call(name, *arguments, timeout=timeout),
-            self.agent.abi.functions[name].result,
-        )
+        result, kind = (self.agent.call(name, *arguments, timeout=timeout), self.agent.abi.functions[name].result)
         if isinstance(kind, Pointer) and isinstance(kind.target, Int) and kind.target.name == "char":
             return self.agent.text_at(result) if result else None
         return result
@@ -59,9 +56,7 @@ class AnyCApi(Api):
     def interface(self, config: BenchConfig) -> Interface | None:
         if not config.sdk:
             return None
-        return Interface(
-            ("stddef.h", "stdint.h", *config.sdk.headers), (), tuple(config.sdk.functions), whole=True
-        )
+        return Interface(("stddef.h", "stdint.h", *config.sdk.headers), (), tuple(config.sdk.functions), whole=True)
 
     def check(self, config: BenchConfig) -> None:
         if not (config.sdk and config.sdk.headers and config.sdk.functions):

@@ -80,9 +80,7 @@ class Cascade(Library):
 
     def another(self) -> Cascade:
         """A second application on the RC."""
-        self._others.append(
-            other := Cascade(self.bench, self.services, f"application {len(self._others) + 2}")
-        )
+        self._others.append(other := Cascade(self.bench, self.services, f"application {len(self._others) + 2}"))
         return other
 
     def call(self, function: str, *arguments: Any, timeout: float | None = None) -> Call:
@@ -119,9 +117,7 @@ class Cascade(Library):
         ]
         soc_count, model_size, *buffer_sizes = self.agent.values(places)
         if not 1 <= soc_count <= len(sizes):
-            raise ProductFailure(
-                f"GetOfflineStaticInfo gave u32SocNum = {soc_count}; expected 1 to {len(sizes)}"
-            )
+            raise ProductFailure(f"GetOfflineStaticInfo gave u32SocNum = {soc_count}; expected 1 to {len(sizes)}")
         return StaticInfo(soc_count, model_size, tuple(buffer_sizes[:soc_count]))
 
     def device_attributes(self, buffer_sizes: Sequence[int], /, **raw: Any) -> View:
@@ -141,19 +137,15 @@ class Cascade(Library):
             if info.soc_count > 1 + len(self.bench.eps):
                 # Without its main model nearly every test would skip, and the run would still pass.
                 error = LabError if model.name == MAIN_MODEL and self.bench.eps else Unsupported
-                cause = f"the model '{model.name}' needs {info.soc_count - 1} EPs, and the bench has {len(self.bench.eps)}"
+                cause = (
+                    f"the model '{model.name}' needs {info.soc_count - 1} EPs, and the bench has {len(self.bench.eps)}"
+                )
                 raise error(cause, "add EPs, or use another model")
         socs = range(max(info.soc_count for info in infos))
         return [max(info.buffer_sizes[soc] for info in infos if soc < info.soc_count) for soc in socs]
 
     def create_device(self, *models: Model, **raw: Any) -> None:
-        self.call(
-            "CreateDevice",
-            self.device_attributes(self.buffer_sizes(*models), **raw),
-            None,
-            None,
-            self.rc_mode,
-        )
+        self.call("CreateDevice", self.device_attributes(self.buffer_sizes(*models), **raw), None, None, self.rc_mode)
 
     def destroy_device(self) -> None:
         self.call("DestroyDevice", self.rc_mode)
@@ -174,13 +166,8 @@ class Cascade(Library):
         """`path` or `reader` replaces the model's file; `raw` sets members of the attributes."""
         number = self.agent.new_for(names.PREFIX + "CreateCHN", 0)
         self.agent.write(address_of(number), _UNSET_ID.to_bytes(4)[: type_of(number).size])
-        attributes, context = (
-            self.channel_attributes(subnet_id, batch, **raw),
-            _context(path or model, reader),
-        )
-        self.call(
-            "CreateCHN", number, attributes, reader, context, self.rc_mode, timeout=model.config.timeout
-        )
+        attributes, context = (self.channel_attributes(subnet_id, batch, **raw), _context(path or model, reader))
+        self.call("CreateCHN", number, attributes, reader, context, self.rc_mode, timeout=model.config.timeout)
         return Channel(number.value, model, subnet_id)
 
     def destroy_channel(self, channel_id: int) -> None:
@@ -195,15 +182,11 @@ class Cascade(Library):
     def subnets(self, channel: Channel) -> list[Subnet]:
         if not channel.subnets:
             self.helper(
-                "MI_IPU_GetSubNetDesc",
-                channel.id,
-                description := self.agent.new_for("MI_IPU_GetSubNetDesc", 1),
+                "MI_IPU_GetSubNetDesc", channel.id, description := self.agent.new_for("MI_IPU_GetSubNetDesc", 1)
             )
             each = description.astSubNetDesc
             count = _within(description.u32SubNetNum, len(each), "u32SubNetNum")
-            channel.subnets = self.read_subnets(
-                [each[index].stSubNetInputOutputDesc for index in range(count)]
-            )
+            channel.subnets = self.read_subnets([each[index].stSubNetInputOutputDesc for index in range(count)])
         return channel.subnets
 
     def read_subnets(self, descriptions: list[View]) -> list[Subnet]:
@@ -224,15 +207,11 @@ class Cascade(Library):
         self._buffers.append(buffer := Buffer(self, size))
         return buffer
 
-    def tensors(
-        self, channel: Channel, *variants: int, subnet_id: int | None = None, room: int = 0
-    ) -> Tensors:
+    def tensors(self, channel: Channel, *variants: int, subnet_id: int | None = None, room: int = 0) -> Tensors:
         """Loaded tensors: a batch with an item for each variant of the input (see `Tensors.load`)."""
         subnets = self.subnets(channel)
         subnet_id = channel.subnet_id if subnet_id is None else subnet_id
-        tensors = Tensors(
-            self.allocate, channel.model, subnet_id, subnets[subnet_id], len(variants) or 1, room
-        )
+        tensors = Tensors(self.allocate, channel.model, subnet_id, subnets[subnet_id], len(variants) or 1, room)
         tensors.load(*variants)
         return tensors
 
@@ -250,12 +229,8 @@ class Cascade(Library):
             slot.phyTensorAddr[0] = tensors.buffer.physical + offset
             slot.ptTensorData[0] = tensors.buffer.virtual + offset
         if positions:
-            entries = [
-                {"u32OutIndex": index, "u64OffsetByBytes": offset} for index, offset in positions.items()
-            ]
-            parameters.pstPosition = self.agent.new(
-                array(self.abi.type(names.POSITION), len(entries)), entries
-            )
+            entries = [{"u32OutIndex": index, "u64OffsetByBytes": offset} for index, offset in positions.items()]
+            parameters.pstPosition = self.agent.new(array(self.abi.type(names.POSITION), len(entries)), entries)
             parameters.u32PositionNum = len(entries)
         return parameters
 
@@ -263,20 +238,12 @@ class Cascade(Library):
         """The struct that holds u32BatchN. The document's two examples disagree on where it is."""
         outer: View = parameters.stSubnNetBatchInvokeParam
         kind = type_of(outer)
-        return (
-            outer
-            if isinstance(kind, Struct) and "u32BatchN" in kind.members
-            else place(outer, "stInvokeParam")
-        )
+        return outer if isinstance(kind, Struct) and "u32BatchN" in kind.members else place(outer, "stInvokeParam")
 
-    def invoke(
-        self, channel: Channel, tensors: Tensors, positions: Mapping[int, int] = {}, **raw: Any
-    ) -> Call:
+    def invoke(self, channel: Channel, tensors: Tensors, positions: Mapping[int, int] = {}, **raw: Any) -> Call:
         parameters, info = self.invoke_parameters(tensors, positions, **raw), self.new(names.RUNTIME_INFO)
         timeout = channel.model.config.timeout
-        return self.call(
-            "SubNetInvoke", channel.id, parameters, info, tensors.subnet_id, self.rc_mode, timeout=timeout
-        )
+        return self.call("SubNetInvoke", channel.id, parameters, info, tensors.subnet_id, self.rc_mode, timeout=timeout)
 
     def infer(self, channel: Channel, *variants: int) -> Tensors:
         """Fresh tensors, after one inference."""
@@ -303,9 +270,7 @@ class Cascade(Library):
         """Nodes beyond the SDK's maximum go right behind the array, where an unchecked loop finds them."""
         self.require_version_1_1("a linklist")
         node = self.abi.type(names.LINKLIST_NODE)
-        description = self.agent.new(
-            names.TRANSFER_DESC, spare=node.size * max(len(nodes) - self.max_nodes, 0)
-        )
+        description = self.agent.new(names.TRANSFER_DESC, spare=node.size * max(len(nodes) - self.max_nodes, 0))
         description.u32LinklistCount = len(nodes) if count is None else count
         entries = [
             {"phySrcAddr": source, "phyDstAddr": destination, "u64TransferSize": size}
@@ -354,13 +319,7 @@ class _Probe(Cascade):
             with suppress(CascadeError):
                 sizes = list(self.static_info(self.bench.model(MAIN_MODEL)).buffer_sizes)
         socs = min(1 + len(self.bench.eps), self.max_socs)
-        self.call(
-            "CreateDevice",
-            self.device_attributes((sizes + sizes[-1:] * socs)[:socs]),
-            None,
-            None,
-            self.rc_mode,
-        )
+        self.call("CreateDevice", self.device_attributes((sizes + sizes[-1:] * socs)[:socs]), None, None, self.rc_mode)
         with suppress(CascadeError):
             self.destroy_device()
         self.process.kill()

@@ -30,20 +30,8 @@ NO_LINK = frozenset(
         Err.DEVICE_NOT_READY,
     }
 )
-NO_DEVICE = BAD_CHANNEL | {
-    Err.DEVICE_NOT_READY,
-    Err.PCIE_INIT_FAIL,
-    Err.CONNECTION_FAIL,
-    Err.NO_ENOUGH_EP,
-    Err.NOBUF,
-}
-DISCONNECTED = NO_LINK | {
-    Err.INVALID_CHNID,
-    Err.EP_INVOKE_FAIL,
-    Err.NOBUF,
-    Err.MISMATCH_MSG,
-    Err.RESPONSE_THREAD_FAIL,
-}
+NO_DEVICE = BAD_CHANNEL | {Err.DEVICE_NOT_READY, Err.PCIE_INIT_FAIL, Err.CONNECTION_FAIL, Err.NO_ENOUGH_EP, Err.NOBUF}
+DISCONNECTED = NO_LINK | {Err.INVALID_CHNID, Err.EP_INVOKE_FAIL, Err.NOBUF, Err.MISMATCH_MSG, Err.RESPONSE_THREAD_FAIL}
 
 HOW_TO_SEE = {
     "MI_SUCCESS": "any board: test_flow.py",
@@ -98,9 +86,7 @@ def expecting(bench: Bench, fitting: Iterable[Err], topic: str, *, must_refuse: 
     """The first call in the block that fails ends it, so a bad argument may be caught early or late."""
     allowed, attempt, calls = {*fitting, Err.FAIL}, Attempt(), bench.journal.calls
     names = (
-        "any documented error"
-        if len(allowed) == len(Err)
-        else ", ".join(code.name for code in Err if code in allowed)
+        "any documented error" if len(allowed) == len(Err) else ", ".join(code.name for code in Err if code in allowed)
     )
     first = len(calls)
     try:
@@ -115,7 +101,5 @@ def expecting(bench: Bench, fitting: Iterable[Err], topic: str, *, must_refuse: 
     else:
         if must_refuse:
             made = [call for call in calls[first:] if call.function.startswith(PREFIX)]
-            raise ProductFailure(
-                mismatch(made[-1], f"one of {names}" + ", here or earlier" * (len(made) > 1))
-            )
+            raise ProductFailure(mismatch(made[-1], f"one of {names}" + ", here or earlier" * (len(made) > 1)))
         bench.record(topic, "accepted")

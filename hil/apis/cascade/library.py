@@ -43,7 +43,7 @@ class Library:
         return self.agent.new(c_type, **members)
 
     def call(self, function: str, *arguments: object, timeout: float | None = None) -> Call:
-        """Call MI_IPU_PCIECasWrapper_<function> with any values; None is NULL. Raises CascadeError unless it succeeds."""
+        """Call MI_IPU_PCIECasWrapper_<function> with any values (None is NULL); a failure raises CascadeError."""
         return self.finish(self.agent.begin(self._full_name(function), *arguments), timeout)
 
     def start(self, function: str, *arguments: object) -> PendingCall:
@@ -72,11 +72,7 @@ class Library:
                 self.helper("MI_SYS_MMA_Free", 0, address.value)
             return bool(status)
 
-        return (
-            4096 * bisect_left(range(1, at_most // 4096), True, key=refused)
-            if refused(at_most // 4096)
-            else at_most
-        )
+        return 4096 * bisect_left(range(1, at_most // 4096), True, key=refused) if refused(at_most // 4096) else at_most
 
     def _check_helper(self, pending: PendingCall) -> None:
         pending.record.helper = pending.record.function.startswith("MI_SYS_")
@@ -93,11 +89,7 @@ class Library:
         return PREFIX + function
 
     def _code(self, result: int) -> Err | int | None:
-        return (
-            None
-            if result == self.abi.constant("MI_SUCCESS")
-            else _codes(self.abi).get(result & _CODE_BITS, result)
-        )
+        return None if result == self.abi.constant("MI_SUCCESS") else _codes(self.abi).get(result & _CODE_BITS, result)
 
     def _name_result(self, function: str, result: Any) -> str:
         code = self._code(result)

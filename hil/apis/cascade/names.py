@@ -5,21 +5,8 @@ from enum import Enum, auto
 from hil.agent.abi import Interface
 
 PREFIX = "MI_IPU_PCIECasWrapper_"
-FIRST_FUNCTIONS = (
-    "GetOfflineStaticInfo",
-    "CreateDevice",
-    "CreateCHN",
-    "SubNetInvoke",
-    "DestroyCHN",
-    "DestroyDevice",
-)
-LATER_FUNCTIONS = (
-    "QueryRemoteInputBufInfo",
-    "SetRemoteInputBuf",
-    "GetRemoteInputBuf",
-    "RunService",
-    "StopService",
-)
+FIRST_FUNCTIONS = ("GetOfflineStaticInfo", "CreateDevice", "CreateCHN", "SubNetInvoke", "DestroyCHN", "DestroyDevice")
+LATER_FUNCTIONS = ("QueryRemoteInputBufInfo", "SetRemoteInputBuf", "GetRemoteInputBuf", "RunService", "StopService")
 """New in version 1.1."""
 
 WORK_MODE = "MI_IPU_PCIECasWorkMode_e"

@@ -40,9 +40,7 @@ class Service:
     def run(self, config: Mapping[str, Any] | None) -> None:
         """Call RunService in the process that is there, or in a new one. None is a NULL configuration."""
         library = self.library or self.load()
-        self.call = library.start(
-            "RunService", None if config is None else library.new(SERVICE_CONFIG, **config)
-        )
+        self.call = library.start("RunService", None if config is None else library.new(SERVICE_CONFIG, **config))
 
     def run_program(self, *arguments: str) -> None:
         self.end()
@@ -77,7 +75,9 @@ class Service:
             self.library.finish(self.call)
         if not self.process or (status := self.process.returncode) is None:
             return
-        cause = f"the service on {self.board.name} {describe_exit(status)}. It printed:\n{last_lines(self.process.log, 5)}"
+        cause = (
+            f"the service on {self.board.name} {describe_exit(status)}. It printed:\n{last_lines(self.process.log, 5)}"
+        )
         if self.library:
             raise Crashed(cause)
         self._bench.check_started(self.board, "service", self.process)
@@ -125,9 +125,7 @@ class Services:
     def take(self) -> list[Service]:
         """For a test that pauses, kills or replaces them."""
         if not self.all or len(self.all) < len(self._bench.eps):
-            raise Unsupported(
-                "this test controls the service on every EP", "list EPs whose service is not external"
-            )
+            raise Unsupported("this test controls the service on every EP", "list EPs whose service is not external")
         self.disturbed = True
         return self.all
 

@@ -35,26 +35,12 @@ class Outputs:
 
 class Tensors:
     def __init__(
-        self,
-        allocate: Callable[[int], Buffer],
-        model: Model,
-        subnet_id: int,
-        subnet: Subnet,
-        batch: int,
-        room: int,
+        self, allocate: Callable[[int], Buffer], model: Model, subnet_id: int, subnet: Subnet, batch: int, room: int
     ) -> None:
         """`room` is extra space behind each output, for positions."""
-        self.model, self.subnet_id, self.subnet, self.batch, self._room = (
-            model,
-            subnet_id,
-            subnet,
-            batch,
-            room,
-        )
+        self.model, self.subnet_id, self.subnet, self.batch, self._room = (model, subnet_id, subnet, batch, room)
         sizes = subnet.inputs * batch + subnet.outputs * batch
-        *starts, end = accumulate(
-            (size + room + -(size + room) % PAGE + PAGE for size in sizes), initial=PAGE
-        )
+        *starts, end = accumulate((size + room + -(size + room) % PAGE + PAGE for size in sizes), initial=PAGE)
         self.spans: list[Span] = list(zip(starts, sizes, strict=True))
         """In the order of astArrayTensors: the inputs of every item, then the outputs of every item."""
         self.buffer = allocate(end)
@@ -103,8 +89,7 @@ class Tensors:
         self.buffer.flush()
         ranges = [(self._base + start, size) for start, size in self.outputs(item, moved)]
         return Outputs(
-            self._agent.checksums(ranges),
-            self._agent.read_many(ranges) if self.model.config.compare else None,
+            self._agent.checksums(ranges), self._agent.read_many(ranges) if self.model.config.compare else None
         )
 
     def expect(self, expected: Outputs, source: str, item: int = 0, moved: Sequence[int] = ()) -> None:
@@ -113,18 +98,14 @@ class Tensors:
         for index, (start, _) in enumerate(self.outputs(item, moved)):
             if got.checksums[index] == expected.checksums[index]:
                 continue
-            difference: str | None = (
-                f"(checksum {got.checksums[index]:016x}, not {expected.checksums[index]:016x})"
-            )
+            difference: str | None = f"(checksum {got.checksums[index]:016x}, not {expected.checksums[index]:016x})"
             if got.contents and expected.contents:
                 difference = self.model.mismatch(index, got.contents[index], expected.contents[index])
             elif expected.contents:
                 difference = self._agent.difference(self._base + start, expected.contents[index])
             if difference:
                 where = f"output {index}" + f" of item {item}" * (self.batch > 1)
-                raise ProductFailure(
-                    f"{where} of model '{self.model.name}' differs from {source} {difference}"
-                )
+                raise ProductFailure(f"{where} of model '{self.model.name}' differs from {source} {difference}")
 
     def expect_golden(self, item: int = 0, moved: Sequence[int] = ()) -> None:
         golden = self.model.golden_file.read_bytes()
@@ -132,10 +113,7 @@ class Tensors:
         ends = accumulate(self.subnet.outputs)
         contents = [golden[end - size : end] for end, size in zip(ends, self.subnet.outputs, strict=True)]
         self.expect(
-            Outputs([xxhash.xxh64_intdigest(data) for data in contents], contents),
-            "its golden file",
-            item,
-            moved,
+            Outputs([xxhash.xxh64_intdigest(data) for data in contents], contents), "its golden file", item, moved
         )
 
     def surroundings(self, moved: Sequence[int] = ()) -> dict[Span, int]:
@@ -145,11 +123,7 @@ class Tensors:
         starts = [0, *(start + size for start, size in outputs)]
         ends = [*(start for start, _ in outputs), self.buffer.size]
         gaps = [(start, end - start) for start, end in zip(starts, ends, strict=True)]
-        return dict(
-            zip(
-                gaps, self._agent.checksums([(self._base + start, size) for start, size in gaps]), strict=True
-            )
-        )
+        return dict(zip(gaps, self._agent.checksums([(self._base + start, size) for start, size in gaps]), strict=True))
 
     def _check_size(self, found: int, needed: int, kind: str) -> None:
         if found < needed or (found > needed and kind == "golden"):

@@ -86,9 +86,7 @@ class Hccl:
             "ASCEND_GLOBAL_LOG_LEVEL": "1",
         }
 
-    def compile(
-        self, statements: Sequence[str], *, declarations: str = "", group_type: str = "String"
-    ) -> None:
+    def compile(self, statements: Sequence[str], *, declarations: str = "", group_type: str = "String") -> None:
         """Fails if the toolkit's headers do not take the definition."""
         self._host.run(["rm", "-rf", self._folder], check=True)
         self._host.run(["mkdir", "-p", f"{self._folder}/out"], check=True)
@@ -96,9 +94,7 @@ class Hccl:
             return
         # A definition without the calls under test shows whether the compiler and the toolkit work at all.
         if (plain := self._compile([], "", "String")).returncode:
-            raise failed_command(
-                self._host.name, self.settings.cxx, plain, "check settings.cann and settings.cxx"
-            )
+            raise failed_command(self._host.name, self.settings.cxx, plain, "check settings.cann and settings.cxx")
         raise ProductFailure(f"the operator definition does not compile:\n{last_lines(done.stderr)}")
 
     def run_generator(self, *calls: str, group_type: str = "String") -> Completed:
@@ -121,22 +117,6 @@ class Hccl:
         body, cann = "".join(f"        {line}\n" for line in statements), self.settings.cann
         text = _DEFINITION.format(statements=body, declarations=declarations, group_type=group_type)
         source = self._host.write(f"{self._folder}/probe.cpp", text.encode())
-        flags = [
-            "-fPIC",
-            "-shared",
-            "-std=c++11",
-            "-D_GLIBCXX_USE_CXX11_ABI=0",
-            f"-I{cann}/include",
-            f"-L{cann}/lib64",
-        ]
-        command = [
-            *shlex.split(self.settings.cxx),
-            source,
-            *flags,
-            "-lexe_graph",
-            "-lregister",
-            "-ltiling_api",
-        ]
-        return self._host.run(
-            [*command, "-o", f"{self._folder}/libascend_all_ops.so"], _BUILD_TIMEOUT, env=self._env
-        )
+        flags = ["-fPIC", "-shared", "-std=c++11", "-D_GLIBCXX_USE_CXX11_ABI=0", f"-I{cann}/include", f"-L{cann}/lib64"]
+        command = [*shlex.split(self.settings.cxx), source, *flags, "-lexe_graph", "-lregister", "-ltiling_api"]
+        return self._host.run([*command, "-o", f"{self._folder}/libascend_all_ops.so"], _BUILD_TIMEOUT, env=self._env)

@@ -4,11 +4,7 @@ from hil.apis.hccl.sim import Toolkit
 from hil.sim.mutant import argument_of, does_nothing, fault, result_of, variation
 
 MUTANTS = (
-    fault(
-        "hccl-enum-renumbered",
-        "HCCL-001",
-        result_of(Toolkit, "enumerators", lambda values, _: values | {"CCU": 5}),
-    ),
+    fault("hccl-enum-renumbered", "HCCL-001", result_of(Toolkit, "enumerators", lambda values, _: values | {"CCU": 5})),
     fault(
         "hccl-global-ignored",
         "HCCL-002",
@@ -22,9 +18,7 @@ MUTANTS = (
     fault(
         "hccl-global-clears-earlier",
         "HCCL-003",
-        argument_of(
-            Toolkit, "settings", 0, lambda calls: calls[-1:] if calls and not calls[-1][1] else calls
-        ),
+        argument_of(Toolkit, "settings", 0, lambda calls: calls[-1:] if calls and not calls[-1][1] else calls),
     ),
     fault(
         "hccl-aicore-not-renamed",
@@ -47,9 +41,7 @@ MUTANTS = (
         result_of(
             Toolkit,
             "type_of",
-            lambda kind, _, given, soc: next(
-                (given[name] for name in given if name and soc.startswith(name)), kind
-            ),
+            lambda kind, _, given, soc: next((given[name] for name in given if name and soc.startswith(name)), kind),
         ),
     ),
     fault("hccl-no-warning", "HCCL-006", does_nothing(Toolkit, "warn")),
@@ -58,10 +50,7 @@ MUTANTS = (
         "hccl-unknown-soc-is-global",
         "HCCL-008",
         argument_of(
-            Toolkit,
-            "settings",
-            0,
-            lambda calls: [[kind, "" if "no_such" in soc else soc] for kind, soc in calls],
+            Toolkit, "settings", 0, lambda calls: [[kind, "" if "no_such" in soc else soc] for kind, soc in calls]
         ),
     ),
     fault("hccl-any-group-will-do", "HCCL-009", result_of(Toolkit, "groups_are_strings", lambda *_: True)),

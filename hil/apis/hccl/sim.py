@@ -23,12 +23,8 @@ class Toolkit:
         """The library that it writes is the operator's description."""
         source, values = (process.read_file(arguments[0]) or b"").decode(), self.enumerators()
         unknown = set(re.findall(r"HcclServerType::(\w+)", source)) - set(values)
-        if wrong := unknown or [
-            name for name, value in _ASSERTION.findall(source) if values[name] != int(value)
-        ]:
-            process.complain(
-                f"{arguments[0]}: error: {', '.join(wrong)}: undeclared, or a static assertion failed"
-            )
+        if wrong := unknown or [name for name, value in _ASSERTION.findall(source) if values[name] != int(value)]:
+            process.complain(f"{arguments[0]}: error: {', '.join(wrong)}: undeclared, or a static assertion failed")
             return 1
         operator = {
             "name": re.findall(r"OP_ADD\((\w+)\)", source)[0],
@@ -37,9 +33,7 @@ class Toolkit:
             "groups": re.findall(r'HcclGroup\("(\w+)"', source),
             "settings": _SETTING.findall(source),
         }
-        return int(
-            not process.write_file(arguments[arguments.index("-o") + 1], json.dumps(operator).encode())
-        )
+        return int(not process.write_file(arguments[arguments.index("-o") + 1], json.dumps(operator).encode()))
 
     def settings(self, calls: list[list[str]]) -> dict[str, str]:
         """By SoC, with the global one under the empty name. A later call replaces an earlier one."""
@@ -63,7 +57,8 @@ class Toolkit:
 
     def hand_over(self) -> str:
         by_name, by_index = "NnopbaseSetHcclServerTypeBySocName", "NnopbaseSetHcclServerTypeList"
-        return f"void entry(void *e) {{ if ({by_name}) {by_name}(e, hcclServerTypeList); else {by_index}(e, hcclServerTypeList); }}"
+        arguments = "(e, hcclServerTypeList)"
+        return f"void entry(void *e) {{ if ({by_name}) {by_name}{arguments}; else {by_index}{arguments}; }}"
 
     def op_build(self, process: SimProcess, arguments: list[str]) -> int:
         operator = json.loads(process.read_file(arguments[0]) or b"{}")

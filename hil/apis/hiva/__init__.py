@@ -47,9 +47,7 @@ class HivaApi(Api):
 
     def native_sdk(self) -> NativeSdk:
         others = dict.fromkeys(("open/node.h", "open/topic_options.h"), '#include "init.h"\n')
-        return NativeSdk(
-            {"HivaOpen": "hiva_sim_"}, {"open/init.h": (_HERE / "simulated.hpp").read_text(), **others}
-        )
+        return NativeSdk({"HivaOpen": "hiva_sim_"}, {"open/init.h": (_HERE / "simulated.hpp").read_text(), **others})
 
     def mutants(self) -> Sequence[Mutant]:
         from hil.apis.hiva.mutants import MUTANTS

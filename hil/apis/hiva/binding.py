@@ -14,16 +14,7 @@ from hil.config.schema import BoardPath, Section
 from hil.errors import ProductFailure, Unsupported
 
 PREFIX = "hil_hiva_"
-STEPS = (
-    "init",
-    "create_pool",
-    "advertise",
-    "create_engine",
-    "destroy_engine",
-    "subscribe",
-    "send",
-    "received",
-)
+STEPS = ("init", "create_pool", "advertise", "create_engine", "destroy_engine", "subscribe", "send", "received")
 POOL_EMPTY = 0xFFFF  # as in adapter.h
 INPUT, OUTPUT = "/hil/in", "/hil/out"
 
@@ -109,9 +100,7 @@ class Hiva(StatusCalls):
     def expect_results(self, count: int, topic: str = OUTPUT) -> None:
         self.bench.clock.wait_until(lambda: self.received(topic) >= count, self.bench.config.call_timeout)
         if (got := self.received(topic)) != count:
-            raise ProductFailure(
-                f"the number of results on {topic} is wrong\n  expected: {count}\n  got:      {got}"
-            )
+            raise ProductFailure(f"the number of results on {topic} is wrong\n  expected: {count}\n  got:      {got}")
 
     def close(self) -> None:
         """A process that leaves an engine behind may dump core."""

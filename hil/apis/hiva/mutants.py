@@ -1,21 +1,10 @@
 """Faults that the Hiva suite must catch, and lawful variations that it must pass."""
 
 from hil.apis.hiva.sim import REFUSED, Runtime
-from hil.sim.mutant import (
-    argument_of,
-    crashes_when,
-    does_nothing,
-    fault,
-    refuses_when,
-    result_of,
-    tolerates,
-    variation,
-)
+from hil.sim.mutant import argument_of, crashes_when, does_nothing, fault, refuses_when, result_of, tolerates, variation
 
 MUTANTS = (
-    fault(
-        "hiva-works-on-any-product", "HIVA-001", does_nothing(Runtime, "check_product"), hiva_unsupported=1
-    ),
+    fault("hiva-works-on-any-product", "HIVA-001", does_nothing(Runtime, "check_product"), hiva_unsupported=1),
     fault("hiva-no-output", "HIVA-002", does_nothing(Runtime, "deliver")),
     fault(
         "hiva-output-twice",
@@ -34,38 +23,20 @@ MUTANTS = (
         argument_of(Runtime, "check_name", 0, lambda name: name.encode("ascii", "replace").decode()),
     ),
     fault(
-        "hiva-asterisk-allowed",
-        "HIVA-003",
-        argument_of(Runtime, "check_name", 0, lambda name: name.replace("*", "x")),
+        "hiva-asterisk-allowed", "HIVA-003", argument_of(Runtime, "check_name", 0, lambda name: name.replace("*", "x"))
     ),
     fault("hiva-name-used-twice", "HIVA-004", does_nothing(Runtime, "check_unique")),
     fault(
-        "hiva-priority-8-allowed",
-        "HIVA-005",
-        argument_of(Runtime, "check_priority", 0, lambda priority: priority - 1),
+        "hiva-priority-8-allowed", "HIVA-005", argument_of(Runtime, "check_priority", 0, lambda priority: priority - 1)
     ),
-    fault(
-        "hiva-group-1-refused",
-        "HIVA-006",
-        refuses_when(Runtime, "check_group", lambda _, group: group, REFUSED),
-    ),
+    fault("hiva-group-1-refused", "HIVA-006", refuses_when(Runtime, "check_group", lambda _, group: group, REFUSED)),
     fault("hiva-group-wraps", "HIVA-006", argument_of(Runtime, "check_group", 0, lambda group: group % 4)),
     fault(
-        "hiva-queue-of-128-allowed",
-        "HIVA-007",
-        argument_of(Runtime, "check_topics", 1, lambda depth: min(depth, 127)),
+        "hiva-queue-of-128-allowed", "HIVA-007", argument_of(Runtime, "check_topics", 1, lambda depth: min(depth, 127))
     ),
-    fault(
-        "hiva-empty-queue-allowed",
-        "HIVA-007",
-        argument_of(Runtime, "check_topics", 1, lambda depth: depth or 1),
-    ),
+    fault("hiva-empty-queue-allowed", "HIVA-007", argument_of(Runtime, "check_topics", 1, lambda depth: depth or 1)),
     fault("hiva-slash-not-needed", "HIVA-008", does_nothing(Runtime, "check_topic")),
-    fault(
-        "hiva-first-engine-takes-all",
-        "HIVA-009",
-        result_of(Runtime, "listeners", lambda engines, *_: engines[:1]),
-    ),
+    fault("hiva-first-engine-takes-all", "HIVA-009", result_of(Runtime, "listeners", lambda engines, *_: engines[:1])),
     fault("hiva-buffers-never-freed", "HIVA-010", does_nothing(Runtime, "release")),
     fault(
         "hiva-coreless-group-used",

@@ -121,15 +121,7 @@ class Runtime:
         return model
 
     def create_engine(
-        self,
-        name: str,
-        path: str,
-        group: int,
-        priority: int,
-        inputs: str,
-        depth: int,
-        outputs: str,
-        output_depth: int,
+        self, name: str, path: str, group: int, priority: int, inputs: str, depth: int, outputs: str, output_depth: int
     ) -> None:
         self.check_product()
         self.check_name(name)
@@ -179,9 +171,7 @@ class Runtime:
     def schedule(self) -> None:
         if not self.busy and (waiting := [engine for engine in self.engines.values() if engine.queue]):
             engine, self.busy = min(waiting, key=lambda engine: engine.priority), True
-            self.process.clock.after(
-                self.inference_time(), partial(self.finish, engine, engine.queue.popleft())
-            )
+            self.process.clock.after(self.inference_time(), partial(self.finish, engine, engine.queue.popleft()))
 
     def finish(self, engine: Engine, buffer: Buffer) -> None:
         self.deliver(engine, hashlib.sha256(engine.model + buffer.data).digest())
@@ -208,18 +198,14 @@ class Runtime:
 def groups_file(enabled: int) -> bytes:
     rest = "    aivector_number: 2\n    sdma_number: 255\n    aicpu_number: 255\n    active_sq_number: 1\n"
     return (
-        "AIGroups:\n"
-        + "".join(f"  group{at}:\n    aicore_number: {2 * (at < enabled)}\n{rest}" for at in range(4))
+        "AIGroups:\n" + "".join(f"  group{at}:\n    aicore_number: {2 * (at < enabled)}\n{rest}" for at in range(4))
     ).encode()
 
 
 def simulate(api: Api, settings: Mapping[str, int]) -> SimBench:
     names = ("first",) if settings["hiva_least_bench"] else ("first", "second")
     files = {f"{name}.om": MODEL_MAGIC + name.encode() for name in names} | {"input.bin": bytes(range(256))}
-    own = {
-        "supported": not settings["hiva_unsupported"],
-        "groups_file": f"{ROOT}/groups.yaml" if names[1:] else None,
-    }
+    own = {"supported": not settings["hiva_unsupported"], "groups_file": f"{ROOT}/groups.yaml" if names[1:] else None}
     return SimBench(
         api,
         declare(),

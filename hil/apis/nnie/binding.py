@@ -139,20 +139,10 @@ class Nnie(StatusCalls):
         self.call("GetTskBufSize", batch, boxes, model, sizes := self.sizes(), model.u32NetSegNum)
         described, unit = model.astSeg[segment], stride_unit or self.settings.alignment
         sources = [self.blob(described.astSrcNode[at], batch, unit) for at in range(described.u16SrcNum)]
-        outputs = [
-            self.blob(described.astDstNode[at], boxes or batch, unit) for at in range(described.u16DstNum)
-        ]
+        outputs = [self.blob(described.astDstNode[at], boxes or batch, unit) for at in range(described.u16DstNum)]
         buffer, scratch = self.allocate(sizes[segment]), self.allocate(max(model.u32TmpBufSize, PAGE))
-        control: dict[str, Any] = {
-            "u32SrcNum": len(sources),
-            "u32DstNum": len(outputs),
-            "u32NetSegId": segment,
-        }
-        control |= {
-            "enNnieId": self.abi.constant("SVP_NNIE_ID_0"),
-            "stTmpBuf": scratch.info,
-            "stTskBuf": buffer.info,
-        }
+        control: dict[str, Any] = {"u32SrcNum": len(sources), "u32DstNum": len(outputs), "u32NetSegId": segment}
+        control |= {"enNnieId": self.abi.constant("SVP_NNIE_ID_0"), "stTmpBuf": scratch.info, "stTskBuf": buffer.info}
         return Task(model, sources, outputs, buffer, control)
 
     def blob(self, node: Any, count: int, stride_unit: int) -> Blob:
@@ -188,10 +178,7 @@ class Nnie(StatusCalls):
         data, stride = b"".join(images), blob.fields["u32Stride"]
         self.agent.write(
             blob.memory.virtual,
-            b"".join(
-                data[at : at + blob.row_size].ljust(stride, b"\0")
-                for at in range(0, len(data), blob.row_size)
-            ),
+            b"".join(data[at : at + blob.row_size].ljust(stride, b"\0") for at in range(0, len(data), blob.row_size)),
         )
         self.flush(blob.memory)
 

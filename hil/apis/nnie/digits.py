@@ -23,9 +23,7 @@ _BARS = {  # left, top, right, bottom
 def picture(digit: int) -> bytes:
     bars = [_BARS[name] for name in _LIT[digit]]
     return bytes(
-        255 * any(x0 <= x < x1 and y0 <= y < y1 for x0, y0, x1, y1 in bars)
-        for y in range(SIDE)
-        for x in range(SIDE)
+        255 * any(x0 <= x < x1 and y0 <= y < y1 for x0, y0, x1, y1 in bars) for y in range(SIDE) for x in range(SIDE)
     )
 
 

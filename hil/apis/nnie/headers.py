@@ -15,9 +15,7 @@ def declare() -> Abi:
         h.typedef(name, kind)
     flag, core = h.enum("HI_BOOL", HI_FALSE=0, HI_TRUE=1), h.enum("SVP_NNIE_ID_E", SVP_NNIE_ID_0=0)
     blob_types = ("S32", "U8", "YVU420SP", "YVU422SP", "VEC_S32", "SEQ_S32")
-    blob_type = h.enum(
-        "SVP_BLOB_TYPE_E", **{f"SVP_BLOB_TYPE_{name}": at for at, name in enumerate(blob_types)}
-    )
+    blob_type = h.enum("SVP_BLOB_TYPE_E", **{f"SVP_BLOB_TYPE_{name}": at for at, name in enumerate(blob_types)})
     net_type = h.enum(
         "SVP_NNIE_NET_TYPE_E",
         **{f"SVP_NNIE_NET_TYPE_{name}": at for at, name in enumerate(("CNN", "ROI", "RECURRENT"))},
@@ -26,45 +24,26 @@ def declare() -> Abi:
     whc = h.struct("SVP_WHC_S", u32Width=U32, u32Height=U32, u32Chn=U32)
     shape = h.union("SVP_SHAPE_U", stWhc=whc, stSeq=h.struct("SVP_SEQ_S", u32Dim=U32, u64VirAddrStep=U64))
     blob = h.struct(
-        "SVP_BLOB_S",
-        enType=blob_type,
-        u32Stride=U32,
-        u64VirAddr=U64,
-        u64PhyAddr=U64,
-        u32Num=U32,
-        unShape=shape,
+        "SVP_BLOB_S", enType=blob_type, u32Stride=U32, u64VirAddr=U64, u64PhyAddr=U64, u32Num=U32, unShape=shape
     )
     for name, same in {"SVP_SRC_MEM_INFO_S": memory, "SVP_SRC_BLOB_S": blob, "SVP_DST_BLOB_S": blob}.items():
         h.typedef(name, same)
     nodes = array(
-        h.struct("SVP_NNIE_NODE_S", enType=blob_type, unShape=shape, u32NodeId=U32, szName=array(CHAR, 32)),
-        16,
+        h.struct("SVP_NNIE_NODE_S", enType=blob_type, unShape=shape, u32NodeId=U32, szName=array(CHAR, 32)), 16
     )
     segment = h.struct(
         "SVP_NNIE_SEG_S", enNetType=net_type, u16SrcNum=U16, u16DstNum=U16, astSrcNode=nodes, astDstNode=nodes
     )
-    model = h.struct(
-        "SVP_NNIE_MODEL_S", u32TmpBufSize=U32, u32NetSegNum=U32, astSeg=array(segment, 8), stBase=memory
-    )
+    model = h.struct("SVP_NNIE_MODEL_S", u32TmpBufSize=U32, u32NetSegNum=U32, astSeg=array(segment, 8), stBase=memory)
     rest = {"u32NetSegId": U32, "enNnieId": core, "stTmpBuf": memory, "stTskBuf": memory}
     control = h.struct("SVP_NNIE_FORWARD_CTRL_S", u32SrcNum=U32, u32DstNum=U32, **rest)
-    box_control = h.struct(
-        "SVP_NNIE_FORWARD_WITHBBOX_CTRL_S", u32SrcNum=U32, u32DstNum=U32, u32ProposalNum=U32, **rest
-    )
+    box_control = h.struct("SVP_NNIE_FORWARD_WITHBBOX_CTRL_S", u32SrcNum=U32, u32DstNum=U32, u32ProposalNum=U32, **rest)
     blobs, given_memory, given_model = (pointer(kind, const=True) for kind in (blob, memory, model))
     for name, parameters in {
         "LoadModel": (given_memory, pointer(model)),
         "GetTskBufSize": (U32, U32, given_model, pointer(U32), U32),
         "Forward": (pointer(INT), blobs, given_model, blobs, pointer(control, const=True), flag),
-        "ForwardWithBbox": (
-            pointer(INT),
-            blobs,
-            blobs,
-            given_model,
-            blobs,
-            pointer(box_control, const=True),
-            flag,
-        ),
+        "ForwardWithBbox": (pointer(INT), blobs, blobs, given_model, blobs, pointer(box_control, const=True), flag),
         "Query": (core, INT, pointer(flag), flag),
         "UnloadModel": (pointer(model),),
         "AddTskBuf": (given_memory,),

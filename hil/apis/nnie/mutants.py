@@ -1,26 +1,13 @@
 """Faults that the NNIE suite must catch, and lawful variations that it must pass."""
 
 from hil.apis.nnie.sim import Driver
-from hil.sim.mutant import (
-    crashes_when,
-    does_nothing,
-    fault,
-    refuses_when,
-    result_of,
-    then,
-    tolerates,
-    variation,
-)
+from hil.sim.mutant import crashes_when, does_nothing, fault, refuses_when, result_of, then, tolerates, variation
 
 MUTANTS = (
     fault("nnie-unload-fails", "NNIE-001", refuses_when(Driver, "UnloadModel", lambda *_: True, "BUSY")),
     fault("nnie-flush-does-nothing", "NNIE-001", does_nothing(Driver, "MmzFlushCache")),
     fault("nnie-scores-reversed", "NNIE-002", result_of(Driver, "infer", lambda scores, *_: scores[::-1])),
-    fault(
-        "nnie-scores-ignore-the-image",
-        "NNIE-002",
-        result_of(Driver, "infer", lambda *_: (0,) * 7 + (4096, 0, 0)),
-    ),
+    fault("nnie-scores-ignore-the-image", "NNIE-002", result_of(Driver, "infer", lambda *_: (0,) * 7 + (4096, 0, 0))),
     fault(
         "nnie-no-segments",
         "NNIE-003",
@@ -36,9 +23,7 @@ MUTANTS = (
     ),
     fault("nnie-stride-ignored", "NNIE-007", result_of(Driver, "stride", lambda stride, *_: min(stride, 48))),
     fault(
-        "nnie-batch-repeats-first",
-        "NNIE-008",
-        result_of(Driver, "images", lambda images, *_: images[:1] * len(images)),
+        "nnie-batch-repeats-first", "NNIE-008", result_of(Driver, "images", lambda images, *_: images[:1] * len(images))
     ),
     fault("nnie-batch-unchecked", "NNIE-008", tolerates(Driver, "check_batch")),
     fault(
@@ -48,11 +33,7 @@ MUTANTS = (
     ),
     fault("nnie-segment-count-unchecked", "NNIE-009", tolerates(Driver, "check_segment_count")),
     fault("nnie-node-count-unchecked", "NNIE-009", tolerates(Driver, "check_counts")),
-    fault(
-        "nnie-null-crashes",
-        "NNIE-010",
-        crashes_when(Driver, "enter", lambda _, name, first, *__: first is None),
-    ),
+    fault("nnie-null-crashes", "NNIE-010", crashes_when(Driver, "enter", lambda _, name, first, *__: first is None)),
     fault("nnie-shape-unchecked", "NNIE-011", tolerates(Driver, "check_shape")),
     fault("nnie-alignment-unchecked", "NNIE-011", tolerates(Driver, "check_alignment")),
     fault(
@@ -70,9 +51,7 @@ MUTANTS = (
     fault("nnie-boxes-crash", "NNIE-015", crashes_when(Driver, "ForwardWithBbox", lambda *_: True)),
     variation("nnie-ddr4", nnie_alignment=32),
     variation("nnie-slow-tasks", result_of(Driver, "task_time", lambda *_: 2)),
-    variation(
-        "nnie-forward-blocks", result_of(Driver, "Forward", lambda _, this, *__: this.process.clock.sleep(1))
-    ),
+    variation("nnie-forward-blocks", result_of(Driver, "Forward", lambda _, this, *__: this.process.clock.sleep(1))),
     variation("nnie-unknown-remove-is-ignored", tolerates(Driver, "RemoveTskBuf")),
     variation(
         "nnie-chatters",

@@ -63,9 +63,7 @@ class Driver:
         self, physical: View, virtual: View, _name: View, _zone: View, size: int, cached: bool = True
     ) -> None:
         require(address := self.engine.memory.allocate(size) or 0, "NOMEM")
-        self.mappings[address] = mapping = CacheMapping(
-            self.process.memory, self.reach(address, size), cached=cached
-        )
+        self.mappings[address] = mapping = CacheMapping(self.process.memory, self.reach(address, size), cached=cached)
         self.process.mappings.append(mapping)
         physical.value, virtual.value = address, mapping.address
 
@@ -73,10 +71,7 @@ class Driver:
         self.MmzAlloc_Cached(physical, virtual, name, zone, size, False)
 
     def MmzFlushCache(self, _physical: int, virtual: View, size: int) -> None:
-        require(
-            found := [each for each in self.mappings.values() if each.covers(address_of(virtual), size)],
-            "BADADDR",
-        )
+        require(found := [each for each in self.mappings.values() if each.covers(address_of(virtual), size)], "BADADDR")
         found[0].flush(address_of(virtual), size)
 
     def MmzFree(self, physical: int, _virtual: View) -> None:
@@ -139,8 +134,7 @@ class Driver:
         stride, side = self.stride(blob), digits.SIDE
         data = self.reach(blob.u64PhyAddr, blob.u32Num * side * stride)
         return [
-            b"".join(data[(item * side + row) * stride :][:side] for row in range(side))
-            for item in range(blob.u32Num)
+            b"".join(data[(item * side + row) * stride :][:side] for row in range(side)) for item in range(blob.u32Num)
         ]
 
     def infer(self, weights: bytes, image: bytes) -> tuple[int, ...]:
@@ -149,15 +143,13 @@ class Driver:
     def submit(self, handle: View, images: list[bytes], model: View, output: View, control: View) -> None:
         require(weights := self.models.get(model.stBase.u64PhyAddr, b""), "ILLEGAL_PARAM")
         require(
-            control.stTskBuf.u32Size >= 256 + 64 * len(images)
-            and control.stTmpBuf.u32Size >= model.u32TmpBufSize,
+            control.stTskBuf.u32Size >= 256 + 64 * len(images) and control.stTmpBuf.u32Size >= model.u32TmpBufSize,
             "ILLEGAL_PARAM",
         )
         self.check_shape(output, SCORES)
         self.check_alignment(output)
         rows = [
-            self.reach(output.u64PhyAddr + at * self.stride(output), 4 * digits.CLASSES)
-            for at in range(len(images))
+            self.reach(output.u64PhyAddr + at * self.stride(output), 4 * digits.CLASSES) for at in range(len(images))
         ]
         handle.value = number = len(self.finished)
         self.finished.append(False)
@@ -179,9 +171,7 @@ class Driver:
         self.check_alignment(source)
         return self.images(source)
 
-    def Forward(
-        self, handle: View, source: View, model: View, output: View, control: View, _instant: int
-    ) -> None:
+    def Forward(self, handle: View, source: View, model: View, output: View, control: View, _instant: int) -> None:
         self.submit(handle, self.source_images(source, control), model, output, control)
 
     def ForwardWithBbox(
@@ -189,11 +179,7 @@ class Driver:
     ) -> None:
         require(0 < control.u32NetSegId < model.u32NetSegNum, "ILLEGAL_PARAM")
         self.submit(
-            handle,
-            self.source_images(source, control)[:1] * boxes.unShape.stWhc.u32Height,
-            model,
-            output,
-            control,
+            handle, self.source_images(source, control)[:1] * boxes.unShape.stWhc.u32Height, model, output, control
         )
 
     def is_finished(self, handle: int) -> bool:
@@ -201,27 +187,16 @@ class Driver:
 
     def Query(self, _core: int, handle: int, done: View, block: int) -> None:
         require(0 <= handle < len(self.finished), "ILLEGAL_PARAM")
-        done.value = self.process.clock.wait_until(
-            partial(self.is_finished, handle), QUERY_TIMEOUT if block else 0
-        )
+        done.value = self.process.clock.wait_until(partial(self.is_finished, handle), QUERY_TIMEOUT if block else 0)
         require(done.value or not block, "QUERY_TIMEOUT")
 
 
 def simulate(api: Api, settings: Mapping[str, int]) -> SimBench:
-    files = {
-        "digit.wk": digits.model_file(1),
-        "digit.y": digits.picture(SAMPLE_DIGIT),
-        "roi.wk": digits.model_file(2),
-    }
+    files = {"digit.wk": digits.model_file(1), "digit.y": digits.picture(SAMPLE_DIGIT), "roi.wk": digits.model_file(2)}
     models = {"digit": {"file": "digit.wk", "input": "digit.y"}} | (
         {} if settings["nnie_least_bench"] else {"roi": {"file": "roi.wk"}}
     )
     own = {"digit": SAMPLE_DIGIT, "alignment": settings["nnie_alignment"]}
     return SimBench(
-        api,
-        declare(),
-        partial(Driver, Engine(settings["nnie_alignment"])),
-        files=files,
-        models=models,
-        settings=own,
+        api, declare(), partial(Driver, Engine(settings["nnie_alignment"])), files=files, models=models, settings=own
     )

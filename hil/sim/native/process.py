@@ -12,9 +12,7 @@ from hil.sim.memory import Fault, ProcessMemory
 from hil.sim.process import SimProcess
 from hil.transport.wire import Decoder, Message, encode
 
-HELLO, CALL, ANSWER, RETURN, READ, WRITE, ALLOCATE, RELEASE, READ_FILE, WRITE_FILE, PRINT, CALLBACK, RAISE = (
-    range(13)
-)
+HELLO, CALL, ANSWER, RETURN, READ, WRITE, ALLOCATE, RELEASE, READ_FILE, WRITE_FILE, PRINT, CALLBACK, RAISE = range(13)
 _CHUNK, _CACHE_LINE, _LARGEST_FILE = 2**18, 64, 2**26
 _ANSWER_TIMEOUT = 60
 
@@ -23,9 +21,7 @@ class Connection:
     def __init__(self, accepted: socket.socket) -> None:
         self.socket, self._decoder, self._messages = accepted, Decoder(), deque[Message]()
         accepted.settimeout(_ANSWER_TIMEOUT)
-        self.pid = int.from_bytes(
-            accepted.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)[:4], "little"
-        )
+        self.pid = int.from_bytes(accepted.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)[:4], "little")
 
     def tell(self, op: int, numbers: Sequence[int] = (), blob: bytes = b"") -> None:
         with suppress(OSError):  # the next answer that is needed shows that it has gone
@@ -53,8 +49,7 @@ class RemoteMemory(ProcessMemory):
 
     def read(self, address: int, size: int) -> bytes:
         return b"".join(
-            self.connection.ask(READ, (address + at, min(_CHUNK, size - at)))[2]
-            for at in range(0, size, _CHUNK)
+            self.connection.ask(READ, (address + at, min(_CHUNK, size - at)))[2] for at in range(0, size, _CHUNK)
         )
 
     def write(self, address: int, data: bytes) -> None:
@@ -95,10 +90,7 @@ class NativeProcess(SimProcess):
     @property
     def running(self) -> bool:
         with suppress(OSError):
-            return (
-                self.alive
-                and Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2][1:2] not in b"TtZ"
-            )
+            return self.alive and Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2][1:2] not in b"TtZ"
         return False
 
     def printed(self, data: bytes) -> None:

@@ -59,22 +59,14 @@ def write_sdk(
             C_SOURCES / "forward.c",
             C_SOURCES / "wire.c",
         ]
-        toolchain.run(
-            [*shared, *arguments, "-o", out / name], name, "name a compiler for 64-bit Linux with --cc"
-        )
+        toolchain.run([*shared, *arguments, "-o", out / name], name, "name a compiler for 64-bit Linux with --cc")
 
     for library, prefix in sdk.libraries.items():
         (source := out / "src" / f"{library}.c").parent.mkdir(exist_ok=True)
         source.write_text(forwarders(abi, prefix))
         name = f"lib{library}.so"
         compile_to(
-            f"lib/{name}",
-            "-shared",
-            "-fPIC",
-            "-fvisibility=hidden",
-            f"-I{out}/include",
-            f"-Wl,-soname,{name}",
-            source,
+            f"lib/{name}", "-shared", "-fPIC", "-fvisibility=hidden", f"-I{out}/include", f"-Wl,-soname,{name}", source
         )
     if any(isinstance(entry, str) for entry in tree.values()):
         compile_to(RUNNER, "-DHIL_PROGRAM")
@@ -106,23 +98,23 @@ def declarations(abi: Abi) -> str:
 
 
 def forwarders(abi: Abi, prefix: str) -> str:
-    parts = [
-        f'{_NOTICE}#include "forward.h"\n#pragma GCC visibility push(default)\n#include "{DECLARATIONS}"'
-    ]
+    parts = [f'{_NOTICE}#include "forward.h"\n#pragma GCC visibility push(default)\n#include "{DECLARATIONS}"']
     parts.append('_Static_assert(sizeof(void *) == 8, "the simulator lays its structs out for 64 bits");')
     for name, function in abi.functions.items():
         if not name.startswith(prefix):
             continue
-        cases = "".join(
-            f"    if (position == {at}) return {c_to_number(signature.result, f'(({signature.name})call[{at}])({_arguments(signature)})')};\n"
-            for at, kind in enumerate(function.parameters)
-            if (signature := callback_type(kind))
-        )
+        cases = ""
+        for at, kind in enumerate(function.parameters):
+            if signature := callback_type(kind):
+                called = f"(({signature.name})call[{at}])({_arguments(signature)})"
+                cases += f"    if (position == {at}) return {c_to_number(signature.result, called)};\n"
         numbers = "".join(f"{c_to_number(kind, f'p{at}')}, " for at, kind in enumerate(function.parameters))
         call = f'hil_forward("{name}", {len(name)}, numbers, {len(function.parameters)}, back_{name})'
         parts += [
-            f"static uint64_t back_{name}(const uint64_t *call, unsigned position, const uint64_t *a)\n{{\n{cases}    return 0;\n}}",
-            f"{_prototype(name, function)}\n{{\n    uint64_t numbers[] = {{{numbers}0}};\n    return {c_from_number(function.result, call)};\n}}",
+            f"static uint64_t back_{name}(const uint64_t *call, unsigned position, const uint64_t *a)\n{{",
+            f"{cases}    return 0;\n}}",
+            f"{_prototype(name, function)}\n{{\n    uint64_t numbers[] = {{{numbers}0}};",
+            f"    return {c_from_number(function.result, call)};\n}}",
         ]
     return "\n".join(parts) + "\n"
 

@@ -75,15 +75,11 @@ class Server:
                 process.folder, name, *arguments = words[: 1 + numbers[0]]
                 process.environment = dict(entry.partition("=")[::2] for entry in words[1 + numbers[0] :])
                 program = process.host.programs.get(name)
-                connection.tell(
-                    RETURN, (program(process, arguments) or 0 if program else _foreign(process, name),)
-                )
+                connection.tell(RETURN, (program(process, arguments) or 0 if program else _foreign(process, name),))
             elif function not in process.memory.abi.functions:
                 _foreign(process, function)
                 raise Fault(6)
-            elif isinstance(
-                result := process.call(function, numbers, partial(_call_back, connection)), Blocked
-            ):
+            elif isinstance(result := process.call(function, numbers, partial(_call_back, connection)), Blocked):
                 kind = process.memory.abi.functions[function].result
                 result.on_return = lambda value: connection.tell(RETURN, (to_number(kind, value),))
             else:
@@ -98,7 +94,5 @@ def _call_back(connection: Connection, position: int, arguments: list[int]) -> i
 
 
 def _foreign(process: NativeProcess, name: str) -> int:
-    process.complain(
-        f"hil's simulator: {name} is not part of the API being simulated; give `hil sim exec` its --api"
-    )
+    process.complain(f"hil's simulator: {name} is not part of the API being simulated; give `hil sim exec` its --api")
     return 125

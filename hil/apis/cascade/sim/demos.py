@@ -51,15 +51,9 @@ def client(process: SimProcess, arguments: list[str]) -> int:
         undo.append(("DestroyDevice", 0))
         call("CreateCHN", channel := agent.new("MI_IPU_CHN"), {"u32BatchMax": 1}, None, options["-m"], 0)
         undo.append(("DestroyCHN", channel.value, 0))
-        call(
-            "MI_IPU_GetInOutTensorDesc", channel.value, sides := agent.new("MI_IPU_SubNet_InputOutputDesc_t")
-        )
-        inputs = [each.s32AlignedBufSize for each in sides.astMI_InputTensorDescs][
-            : sides.u32InputTensorCount
-        ]
-        outputs = [each.s32AlignedBufSize for each in sides.astMI_OutputTensorDescs][
-            : sides.u32OutputTensorCount
-        ]
+        call("MI_IPU_GetInOutTensorDesc", channel.value, sides := agent.new("MI_IPU_SubNet_InputOutputDesc_t"))
+        inputs = [each.s32AlignedBufSize for each in sides.astMI_InputTensorDescs][: sides.u32InputTensorCount]
+        outputs = [each.s32AlignedBufSize for each in sides.astMI_OutputTensorDescs][: sides.u32OutputTensorCount]
         total, physical, virtual = sum(inputs + outputs), agent.new("MI_PHY"), agent.new_for("MI_SYS_Mmap", 2)
         call("MI_SYS_MMA_Alloc", 0, None, total, physical)
         call("MI_SYS_Mmap", physical.value, total, virtual, True)
@@ -69,17 +63,8 @@ def client(process: SimProcess, arguments: list[str]) -> int:
         batch = {"u32BatchN": 1, "astArrayTensors": [{"phyTensorAddr": [start]} for start in starts]}
         runtime = agent.new(names.RUNTIME_INFO)
         for loop in range(int(options.get("-l", "1"), 16)):
-            call(
-                "SubNetInvoke",
-                channel.value,
-                {"stSubnNetBatchInvokeParam": {"stInvokeParam": batch}},
-                runtime,
-                0,
-                0,
-            )
-            process.print(
-                f"Run model {options['-m']} loop{loop} success, invoke time: {runtime.u64IpuTime} us"
-            )
+            call("SubNetInvoke", channel.value, {"stSubnNetBatchInvokeParam": {"stInvokeParam": batch}}, runtime, 0, 0)
+            process.print(f"Run model {options['-m']} loop{loop} success, invoke time: {runtime.u64IpuTime} us")
         process.print(f"cycles={runtime.u64IpuTime}us")
     except _Failed as failure:
         return int(failure.args[0])

@@ -49,9 +49,7 @@ class Device:
             if buffer_sizes[0]:
                 require(block := self.fabric.allocate(self.process.board, buffer_sizes[0]), Err.NOMEM)
                 self.blocks.append(block or 0)
-            for service, size in zip(
-                self.find_services(len(buffer_sizes) - 1), buffer_sizes[1:], strict=False
-            ):
+            for service, size in zip(self.find_services(len(buffer_sizes) - 1), buffer_sizes[1:], strict=False):
                 self.sessions.append(service.accept(self.process, size))
         except Refusal:
             self.close()
@@ -85,8 +83,7 @@ class Device:
         require(network.chip == CHIP, Err.MISMATCH_MODEL)
         require(len(network.buffer_sizes) <= len(self.buffer_sizes), Err.INVALID_SOC_NUM)
         require(
-            all(need <= have for need, have in zip(network.buffer_sizes, self.buffer_sizes, strict=False)),
-            Err.NOMEM,
+            all(need <= have for need, have in zip(network.buffer_sizes, self.buffer_sizes, strict=False)), Err.NOMEM
         )
 
     def check_subnet(self, network: Network, subnet: int) -> int:
@@ -106,9 +103,7 @@ class Device:
         return number
 
     def allocate_inputs(self, session: Session, channel: Channel) -> list[Span]:
-        return [
-            (session.allocate(size, Err.NOMEM), size) for size in channel.network.ep_inputs(channel.subnet)
-        ]
+        return [(session.allocate(size, Err.NOMEM), size) for size in channel.network.ep_inputs(channel.subnet)]
 
     def channel(self, number: int) -> Channel:
         require(number in self.channels, Err.INVALID_CHNID)
@@ -172,8 +167,7 @@ class Device:
 
     def check_node(self, node: Node) -> None:
         require(
-            node[2] and not any(number % self.fabric.settings["dma_alignment"] for number in node),
-            Err.INVALID_PARAM,
+            node[2] and not any(number % self.fabric.settings["dma_alignment"] for number in node), Err.INVALID_PARAM
         )
 
     def copy(self, origin: memoryview, destination: memoryview) -> None:

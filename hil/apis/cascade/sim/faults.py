@@ -48,9 +48,7 @@ def _info(member: str, alter: Any) -> Change:
 
 def _overruns(function: str, position: int) -> Change:
     def scribble(result: Any, firmware: Firmware, *arguments: View) -> Any:
-        firmware.process.memory.write(
-            address_of(arguments[position]) + type_of(arguments[position]).size, bytes(4)
-        )
+        firmware.process.memory.write(address_of(arguments[position]) + type_of(arguments[position]).size, bytes(4))
         return result
 
     return result_of(Firmware, function, scribble)
@@ -74,18 +72,12 @@ def _from_call(number: int) -> Any:
 
 
 def _ignores_mode(function: str) -> Change:
-    return (
-        Firmware,
-        "check_mode",
-        lambda real, this, name, mode: real(this, name, 0 if name == function else mode),
-    )
+    return (Firmware, "check_mode", lambda real, this, name, mode: real(this, name, 0 if name == function else mode))
 
 
 def _nodes(alter: Any, *, to_ep: bool | None = None) -> Change:
     return result_of(
-        Firmware,
-        "nodes",
-        lambda nodes, _this, _list, _count, way: alter(nodes) if to_ep in (None, way) else nodes,
+        Firmware, "nodes", lambda nodes, _this, _list, _count, way: alter(nodes) if to_ep in (None, way) else nodes
     )
 
 
@@ -128,11 +120,7 @@ HEADERS = (
         "CAS-HDR-001",
         in_headers(lambda abi: abi.functions[PREFIX + "DestroyCHN"].parameters.pop()),
     ),
-    fault(
-        "function-not-declared",
-        "CAS-HDR-001",
-        in_headers(lambda abi: abi.functions.pop(PREFIX + "StopService")),
-    ),
+    fault("function-not-declared", "CAS-HDR-001", in_headers(lambda abi: abi.functions.pop(PREFIX + "StopService"))),
     fault(
         "function-not-exported",
         "CAS-HDR-002",
@@ -144,16 +132,10 @@ HEADERS = (
     fault("reserve-is-shorter", "CAS-HDR-003", _retype(names.SERVICE_CONFIG, "au32Reserve", array(U32, 4))),
     fault("reserve-is-wider", "CAS-HDR-003", _retype(names.DEVICE_ATTRIBUTES, "au32Reserve", array(U64, 4))),
     fault(
-        "limit-differs-from-array",
-        "CAS-HDR-003",
-        in_headers(lambda abi: abi.constants.update({names.MAX_NODES: 999})),
+        "limit-differs-from-array", "CAS-HDR-003", in_headers(lambda abi: abi.constants.update({names.MAX_NODES: 999}))
     ),
-    fault(
-        "ep-mode-renumbered", "CAS-HDR-004", in_headers(lambda abi: abi.constants.update({names.EP_MODE: 2}))
-    ),
-    fault(
-        "code-renumbered", "CAS-HDR-005", in_headers(lambda abi: abi.constants.update({Err.MAP.c_name: 22}))
-    ),
+    fault("ep-mode-renumbered", "CAS-HDR-004", in_headers(lambda abi: abi.constants.update({names.EP_MODE: 2}))),
+    fault("code-renumbered", "CAS-HDR-005", in_headers(lambda abi: abi.constants.update({Err.MAP.c_name: 22}))),
     fault("code-not-defined", "CAS-HDR-005", in_headers(lambda abi: abi.constants.pop(Err.NOBUF.c_name))),
 )
 
@@ -164,11 +146,7 @@ FLOW = (
         refuses_when(Firmware, "GetInOutTensorDesc", lambda *_: True, Err.FAIL),
     ),
     fault("invoke-does-nothing", "CAS-FLOW-001", does_nothing(Device, "write_outputs")),
-    fault(
-        "second-inference-fails",
-        "CAS-FLOW-002",
-        refuses_when(Device, "compute", _from_call(2), Err.RC_INVOKE_FAIL),
-    ),
+    fault("second-inference-fails", "CAS-FLOW-002", refuses_when(Device, "compute", _from_call(2), Err.RC_INVOKE_FAIL)),
     fault(
         "zero-threads-refused",
         "CAS-FLOW-003",
@@ -194,27 +172,17 @@ STATIC_INFO = (
     fault("model-size-doubled", "CAS-INFO-003", _info("u64OfflineModelSize", lambda size: size * 2)),
     fault("ep-buffer-size-missing", "CAS-INFO-004", _info("au32VariableBufferSize", lambda sizes: sizes[:1])),
     fault(
-        "info-ignores-read-function",
-        "CAS-INFO-005",
-        argument_of(Firmware, "GetOfflineStaticInfo", 0, lambda _: None),
+        "info-ignores-read-function", "CAS-INFO-005", argument_of(Firmware, "GetOfflineStaticInfo", 0, lambda _: None)
     ),
-    fault(
-        "read-function-loses-context",
-        "CAS-INFO-005",
-        argument_of(Firmware, "read_through", 1, lambda _: None),
-    ),
+    fault("read-function-loses-context", "CAS-INFO-005", argument_of(Firmware, "read_through", 1, lambda _: None)),
     fault("info-of-first-model-kept", "CAS-INFO-006", _remembers(Firmware, "static_info", lambda _: 0)),
     fault("info-overruns-struct", "CAS-INFO-006", _overruns("GetOfflineStaticInfo", 2)),
     fault("info-null-result-crashes", "CAS-INFO-007", crashes_on_null("GetOfflineStaticInfo", 2)),
     fault("info-null-path-crashes", "CAS-INFO-007", crashes_on_null("GetOfflineStaticInfo", 1)),
-    fault(
-        "missing-file-succeeds", "CAS-INFO-008", code_instead(Err.FILE_OPERATION, 0, "GetOfflineStaticInfo")
-    ),
+    fault("missing-file-succeeds", "CAS-INFO-008", code_instead(Err.FILE_OPERATION, 0, "GetOfflineStaticInfo")),
     fault("missing-file-gives-errno", "CAS-INFO-008", code_instead(Err.FILE_OPERATION, -2)),
     fault("missing-file-gives-nomem", "CAS-INFO-008", code_instead(Err.FILE_OPERATION, Err.NOMEM)),
-    fault(
-        "magic-not-checked", "CAS-INFO-009", tolerates(network, "read_network", lambda _: BUNDLED["cascade"])
-    ),
+    fault("magic-not-checked", "CAS-INFO-009", tolerates(network, "read_network", lambda _: BUNDLED["cascade"])),
 )
 
 DEVICE = (
@@ -222,19 +190,12 @@ DEVICE = (
         "device-needs-ipu-attributes",
         "CAS-DEV-001",
         refuses_when(
-            Firmware,
-            "CreateDevice",
-            lambda _, a, *__: a and not a.stIPUDevAttr.u32MaxVariableBufSize,
-            Err.FAIL,
+            Firmware, "CreateDevice", lambda _, a, *__: a and not a.stIPUDevAttr.u32MaxVariableBufSize, Err.FAIL
         ),
     ),
     fault("destroy-keeps-ep-busy", "CAS-DEV-002", does_nothing(Device, "disconnect")),
     fault("device-null-crashes", "CAS-DEV-003", crashes_on_null("CreateDevice", 0)),
-    fault(
-        "soc-count-unchecked",
-        "CAS-DEV-004",
-        crashes_when(Device, "check_soc_count", lambda _, count: count > 64),
-    ),
+    fault("soc-count-unchecked", "CAS-DEV-004", crashes_when(Device, "check_soc_count", lambda _, count: count > 64)),
     fault(
         "soc-count-cut-to-a-byte",
         "CAS-DEV-004",
@@ -247,15 +208,8 @@ DEVICE = (
         "CAS-DEV-005",
         refuses_when(Device, "find_services", lambda _, count: count > 1, Err.NO_ENOUGH_EP),
     ),
-    *(
-        fault(f"mode-ignored-by-{name}", "CAS-DEV-006", _ignores_mode(name))
-        for name in names.FIRST_FUNCTIONS[1:]
-    ),
-    fault(
-        "no-device-crashes",
-        "CAS-DEV-007",
-        crashes_when(Firmware, "live_device", lambda this: not this.device),
-    ),
+    *(fault(f"mode-ignored-by-{name}", "CAS-DEV-006", _ignores_mode(name)) for name in names.FIRST_FUNCTIONS[1:]),
+    fault("no-device-crashes", "CAS-DEV-007", crashes_when(Firmware, "live_device", lambda this: not this.device)),
     fault("no-device-gives-timeout", "CAS-DEV-007", code_instead(Err.DEVICE_NOT_READY, Err.TIMEOUT)),
     fault(
         "refused-device-half-made",
@@ -311,14 +265,10 @@ DEVICE = (
 
 CHANNEL = (
     fault("channel-id-not-returned", "CAS-CHN-001", result_of(Device, "add_channel", lambda *_: 0x5A5A5A5A)),
-    fault(
-        "channel-ignores-read-function", "CAS-CHN-002", argument_of(Firmware, "CreateCHN", 2, lambda _: None)
-    ),
+    fault("channel-ignores-read-function", "CAS-CHN-002", argument_of(Firmware, "CreateCHN", 2, lambda _: None)),
     fault("every-channel-is-zero", "CAS-CHN-003", result_of(Device, "new_id", lambda *_: 0)),
     fault(
-        "one-channel-only",
-        "CAS-CHN-003",
-        refuses_when(Device, "add_channel", lambda this, _: this.channels, Err.NOMEM),
+        "one-channel-only", "CAS-CHN-003", refuses_when(Device, "add_channel", lambda this, _: this.channels, Err.NOMEM)
     ),
     fault("destroyed-channel-lives-on", "CAS-CHN-004", does_nothing(Device, "remove_channel")),
     fault("second-destroy-succeeds", "CAS-CHN-004", code_instead(Err.INVALID_CHNID, 0, "DestroyCHN")),
@@ -329,13 +279,9 @@ CHANNEL = (
     ),
     fault("channel-id-wraps", "CAS-CHN-006", argument_of(Device, "channel", 0, lambda number: number % 256)),
     fault(
-        "channel-id-indexes-array",
-        "CAS-CHN-006",
-        crashes_when(Device, "channel", lambda _, number: number >= 2**31),
+        "channel-id-indexes-array", "CAS-CHN-006", crashes_when(Device, "channel", lambda _, number: number >= 2**31)
     ),
-    fault(
-        "bad-channel-gives-subnet-code", "CAS-CHN-006", code_instead(Err.INVALID_CHNID, Err.INVALID_SUBNET_ID)
-    ),
+    fault("bad-channel-gives-subnet-code", "CAS-CHN-006", code_instead(Err.INVALID_CHNID, Err.INVALID_SUBNET_ID)),
     *(
         fault(f"channel-null-{what}-crashes", "CAS-CHN-007", crashes_on_null("CreateCHN", at))
         for what, at in (("id", 0), ("attributes", 1), ("path", 3))
@@ -351,9 +297,7 @@ CHANNEL = (
         "CAS-CHN-010",
         refuses_when(Firmware, "CreateCHN", lambda _, __, a, *___: a and a.u32InputBufDepth, Err.FAIL),
     ),
-    fault(
-        "damaged-model-gives-odd-code", "CAS-CHN-011", code_instead(Err.MODEL_CORRUPTED, 0x7F, "CreateCHN")
-    ),
+    fault("damaged-model-gives-odd-code", "CAS-CHN-011", code_instead(Err.MODEL_CORRUPTED, 0x7F, "CreateCHN")),
     fault(
         "channel-table-overflows",
         "CAS-CHN-012",
@@ -371,11 +315,7 @@ INFERENCE = (
             lambda real, this, c, ep, net, data: data if ep == 1 else real(this, c, ep, net, data),
         ),
     ),
-    fault(
-        "last-input-byte-lost",
-        "CAS-RUN-001",
-        result_of(Device, "read_inputs", lambda data, *_: data[:-1] + b"\0"),
-    ),
+    fault("last-input-byte-lost", "CAS-RUN-001", result_of(Device, "read_inputs", lambda data, *_: data[:-1] + b"\0")),
     fault(
         "last-output-not-written",
         "CAS-RUN-001",
@@ -399,9 +339,7 @@ INFERENCE = (
         result_of(Firmware, "items", lambda items, *_: [(items[0][0], out) for _, out in items]),
     ),
     fault(
-        "batch-refused",
-        "CAS-RUN-004",
-        refuses_when(Firmware, "items", lambda _, __, size, *___: size > 1, Err.FAIL),
+        "batch-refused", "CAS-RUN-004", refuses_when(Firmware, "items", lambda _, __, size, *___: size > 1, Err.FAIL)
     ),
     fault(
         "first-output-cached",
@@ -417,9 +355,7 @@ INFERENCE = (
     fault(
         "input-used-as-scratch",
         "CAS-RUN-006",
-        result_of(
-            Device, "read_inputs", lambda data, this, spans: then(_scribble_near(this, spans[0][0]), data)
-        ),
+        result_of(Device, "read_inputs", lambda data, this, spans: then(_scribble_near(this, spans[0][0]), data)),
     ),
     fault(
         "negative-priority-refused",
@@ -438,20 +374,14 @@ INFERENCE = (
         result_of(Firmware, "report", lambda _, __, info, *___: setattr(info, "u64IpuTime", 0)),
     ),
     fault("positions-ignored", "CAS-RUN-009", _offsets(lambda _: {})),
-    fault(
-        "only-first-position-used", "CAS-RUN-009", _offsets(lambda offsets: dict(list(offsets.items())[:1]))
-    ),
-    fault(
-        "position-index-ignored", "CAS-RUN-009", _offsets(lambda offsets: dict(enumerate(offsets.values())))
-    ),
+    fault("only-first-position-used", "CAS-RUN-009", _offsets(lambda offsets: dict(list(offsets.items())[:1]))),
+    fault("position-index-ignored", "CAS-RUN-009", _offsets(lambda offsets: dict(enumerate(offsets.values())))),
     fault(
         "subnet-wraps-round",
         "CAS-RUN-010",
         (Device, "check_subnet", lambda _, __, found, subnet: subnet % len(found.subnets)),
     ),
-    fault(
-        "bad-subnet-gives-channel-code", "CAS-RUN-010", code_instead(Err.INVALID_SUBNET_ID, Err.INVALID_CHNID)
-    ),
+    fault("bad-subnet-gives-channel-code", "CAS-RUN-010", code_instead(Err.INVALID_SUBNET_ID, Err.INVALID_CHNID)),
     fault("invoke-null-crashes", "CAS-RUN-011", crashes_on_null("SubNetInvoke", 1)),
     fault(
         "null-positions-crash",
@@ -501,35 +431,23 @@ def _shares_inputs(real: Any, device: Device, session: Session, channel: Channel
 
 REMOTE_BUFFERS = (
     fault("query-omits-last-tensor", "CAS-BUF-001", _described(lambda spans: spans[:-1] or spans)),
-    fault(
-        "query-halves-sizes", "CAS-BUF-001", _described(lambda spans: [(at, size // 2) for at, size in spans])
-    ),
+    fault("query-halves-sizes", "CAS-BUF-001", _described(lambda spans: [(at, size // 2) for at, size in spans])),
     fault("query-overruns-struct", "CAS-BUF-002", _overruns("QueryRemoteInputBufInfo", 2)),
     fault(
-        "tensors-share-a-buffer",
-        "CAS-BUF-003",
-        _described(lambda spans: [(spans[0][0], size) for _, size in spans]),
+        "tensors-share-a-buffer", "CAS-BUF-003", _described(lambda spans: [(spans[0][0], size) for _, size in spans])
     ),
     fault("channels-share-buffers", "CAS-BUF-003", (Device, "allocate_inputs", _shares_inputs)),
     fault("every-ep-is-the-first", "CAS-BUF-003", result_of(Device, "ep_number", lambda *_: 0)),
     fault("ep-id-unchecked", "CAS-BUF-004", tolerates(Device, "ep_number", lambda *_: 0)),
-    *(
-        fault(f"null-crashes-{name}", "CAS-BUF-005", crashes_on_null(name, 2))
-        for name in names.LATER_FUNCTIONS[:3]
-    ),
+    *(fault(f"null-crashes-{name}", "CAS-BUF-005", crashes_on_null(name, 2)) for name in names.LATER_FUNCTIONS[:3]),
     fault("set-does-nothing", "CAS-DMA-001", _nodes(lambda _: [], to_ep=True)),
     fault("get-does-nothing", "CAS-DMA-002", _nodes(lambda _: [], to_ep=False)),
-    fault(
-        "address-cut-to-32-bits", "CAS-DMA-001", _each_node(lambda at, to, size: (at, to & 0xFFFFFFFF, size))
-    ),
+    fault("address-cut-to-32-bits", "CAS-DMA-001", _each_node(lambda at, to, size: (at, to & 0xFFFFFFFF, size))),
     fault(
         "full-list-refused",
         "CAS-DMA-003",
         refuses_when(
-            Firmware,
-            "node_count",
-            lambda _, d, __: d.u32LinklistCount == len(d.astTransferLinklist),
-            Err.INVALID_PARAM,
+            Firmware, "node_count", lambda _, d, __: d.u32LinklistCount == len(d.astTransferLinklist), Err.INVALID_PARAM
         ),
     ),
     fault("set-drops-last-of-full-list", "CAS-DMA-003", _nodes(lambda nodes: nodes[:31], to_ep=True)),
@@ -544,24 +462,16 @@ REMOTE_BUFFERS = (
     fault(
         "long-list-clamped",
         "CAS-DMA-004",
-        tolerates(
-            Firmware, "node_count", lambda _, d, __: min(d.u32LinklistCount, len(d.astTransferLinklist))
-        ),
+        tolerates(Firmware, "node_count", lambda _, d, __: min(d.u32LinklistCount, len(d.astTransferLinklist))),
     ),
     fault(
         "count-compared-as-signed",
         "CAS-DMA-004",
-        (
-            Firmware,
-            "node_count",
-            lambda real, this, d, way: 0 if d.u32LinklistCount >= 2**31 else real(this, d, way),
-        ),
+        (Firmware, "node_count", lambda real, this, d, way: 0 if d.u32LinklistCount >= 2**31 else real(this, d, way)),
     ),
     fault("node-one-byte-short", "CAS-DMA-005", _each_node(lambda at, to, size: (at, to, max(size - 1, 1)))),
     fault(
-        "node-one-byte-long",
-        "CAS-DMA-005",
-        _each_node(lambda at, to, size: (at, to, size + (size < 512)), to_ep=False),
+        "node-one-byte-long", "CAS-DMA-005", _each_node(lambda at, to, size: (at, to, size + (size < 512)), to_ep=False)
     ),
     fault(
         "offset-lost-both-ways",
@@ -602,14 +512,8 @@ REMOTE_BUFFERS = (
         "CAS-DMA-009",
         _nodes(lambda nodes: list(itertools.takewhile(lambda node: node[2], nodes))),
     ),
-    fault(
-        "size-rounded-up-silently", "CAS-DMA-010", _each_node(lambda at, to, size: (at, to, size + -size % 4))
-    ),
-    fault(
-        "address-rounded-down-silently",
-        "CAS-DMA-010",
-        _each_node(lambda at, to, size: (at & ~3, to & ~3, size)),
-    ),
+    fault("size-rounded-up-silently", "CAS-DMA-010", _each_node(lambda at, to, size: (at, to, size + -size % 4))),
+    fault("address-rounded-down-silently", "CAS-DMA-010", _each_node(lambda at, to, size: (at & ~3, to & ~3, size))),
     fault(
         "bad-address-crashes",
         "CAS-DMA-011",
@@ -647,9 +551,7 @@ SERVICE = (
         "CAS-SVC-005",
         (Service, "stop", lambda real, this: then(this.session and this.session.blocks.clear(), real)(this)),
     ),
-    fault(
-        "service-runs-once-only", "CAS-SVC-006", refuses_when(Firmware, "RunService", _from_call(2), Err.FAIL)
-    ),
+    fault("service-runs-once-only", "CAS-SVC-006", refuses_when(Firmware, "RunService", _from_call(2), Err.FAIL)),
     fault(
         "dead-rc-holds-the-ep",
         "CAS-SVC-007",
@@ -661,37 +563,25 @@ SERVICE = (
         crashes_when(Firmware, "StopService", lambda this: not this.service),
     ),
     fault(
-        "bad-pcie-id-crashes",
-        "CAS-SVC-009",
-        crashes_when(Firmware, "service_settings", lambda _, c: c and c.u32PcieId),
+        "bad-pcie-id-crashes", "CAS-SVC-009", crashes_when(Firmware, "service_settings", lambda _, c: c and c.u32PcieId)
     ),
     fault("no-heartbeats-while-idle", "CAS-HB-001", result_of(Session, "rc_beats", lambda *_: False)),
     fault("first-miss-disconnects", "CAS-HB-002", result_of(Session, "threshold", lambda *_: 0)),
-    fault(
-        "threshold-halved", "CAS-HB-002", result_of(Session, "threshold", lambda threshold, _: threshold // 2)
-    ),
+    fault("threshold-halved", "CAS-HB-002", result_of(Session, "threshold", lambda threshold, _: threshold // 2)),
     fault("never-disconnects", "CAS-HB-003", result_of(Session, "threshold", lambda *_: 10**9)),
-    fault(
-        "threshold-doubled", "CAS-HB-003", result_of(Session, "threshold", lambda threshold, _: threshold * 2)
-    ),
+    fault("threshold-doubled", "CAS-HB-003", result_of(Session, "threshold", lambda threshold, _: threshold * 2)),
     fault(
         "timeout-crashes-the-ep",
         "CAS-HB-003",
         (
             Service,
             "drop",
-            lambda real, this, s, why: (
-                _ep_crashes(real, s) if why is Err.CONNECTION_TIMEOUT else real(this, s, why)
-            ),
+            lambda real, this, s, why: _ep_crashes(real, s) if why is Err.CONNECTION_TIMEOUT else real(this, s, why),
         ),
     ),
     fault("timeout-gives-file-code", "CAS-HB-003", code_instead(Err.CONNECTION_TIMEOUT, Err.FILE_OPERATION)),
     fault("threshold-ignored", "CAS-HB-004", _setting(threshold=Settings.threshold)),
-    fault(
-        "threshold-capped",
-        "CAS-HB-004",
-        result_of(Session, "threshold", lambda threshold, _: min(threshold, 10)),
-    ),
+    fault("threshold-capped", "CAS-HB-004", result_of(Session, "threshold", lambda threshold, _: min(threshold, 10))),
     fault("period-ignored", "CAS-HB-005", _setting(period=Settings.period)),
     fault("period-fixed-at-100-ms", "CAS-HB-005", _setting(period=0.1)),
     fault("misses-add-up", "CAS-HB-006", does_nothing(Session, "heard_heartbeat")),
@@ -699,20 +589,14 @@ SERVICE = (
         "timeout-keeps-ep-busy",
         "CAS-HB-007",
         result_of(
-            Service,
-            "drop",
-            lambda _, this, s, __: s.ended is Err.CONNECTION_TIMEOUT and setattr(this, "session", s),
+            Service, "drop", lambda _, this, s, __: s.ended is Err.CONNECTION_TIMEOUT and setattr(this, "session", s)
         ),
     ),
     fault("dead-ep-reported-as-success", "CAS-HB-008", code_instead(Err.CONNECTION_FAIL, 0)),
     fault(
         "dead-ep-hangs-invoke",
         "CAS-HB-008",
-        (
-            Firmware,
-            "SubNetInvoke",
-            lambda real, this, *a: real(this, *a) if this.fabric.services else Blocked(),
-        ),
+        (Firmware, "SubNetInvoke", lambda real, this, *a: real(this, *a) if this.fabric.services else Blocked()),
     ),
     fault("timeout-reported-as-success", "CAS-HB-009", code_instead(Err.TIMEOUT, 0)),
 )
@@ -726,9 +610,7 @@ ERRORS_AND_ENDURANCE = (
         "refusal-drops-the-channels",
         "CAS-ERR-004",
         result_of(
-            Firmware,
-            "error_number",
-            lambda code, this, *_: then(this.device and this.device.channels.clear(), code),
+            Firmware, "error_number", lambda code, this, *_: then(this.device and this.device.channels.clear(), code)
         ),
     ),
     fault(
@@ -754,9 +636,7 @@ ERRORS_AND_ENDURANCE = (
     ),
     fault("device-leaks-a-thread", "CAS-END-002", does_nothing(Device, "end_thread")),
     fault(
-        "sequence-number-overflows",
-        "CAS-END-003",
-        refuses_when(Session, "exchange", _from_call(256), Err.MISMATCH_MSG),
+        "sequence-number-overflows", "CAS-END-003", refuses_when(Session, "exchange", _from_call(256), Err.MISMATCH_MSG)
     ),
     fault(
         "inference-leaks-a-file",
@@ -770,14 +650,4 @@ ERRORS_AND_ENDURANCE = (
     fault("id-is-the-channel-count", "CAS-END-004", (Device, "new_id", lambda _, this: len(this.channels))),
 )
 
-FAULTS = (
-    HEADERS
-    + FLOW
-    + STATIC_INFO
-    + DEVICE
-    + CHANNEL
-    + INFERENCE
-    + REMOTE_BUFFERS
-    + SERVICE
-    + ERRORS_AND_ENDURANCE
-)
+FAULTS = HEADERS + FLOW + STATIC_INFO + DEVICE + CHANNEL + INFERENCE + REMOTE_BUFFERS + SERVICE + ERRORS_AND_ENDURANCE

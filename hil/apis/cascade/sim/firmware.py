@@ -102,9 +102,7 @@ class Firmware(System):
         sizes = network.buffer_sizes
         return {"u32SocNum": len(sizes), "u64OfflineModelSize": network.size, "au32VariableBufferSize": sizes}
 
-    def CreateDevice(
-        self, attributes: View | None, function: ReadFunction, context: View | None, mode: int
-    ) -> None:
+    def CreateDevice(self, attributes: View | None, function: ReadFunction, context: View | None, mode: int) -> None:
         self.check_mode("CreateDevice", mode)
         attributes = self.given(attributes)
         require(self.device is None, Err.FAIL)
@@ -121,12 +119,7 @@ class Firmware(System):
         self.device = None
 
     def CreateCHN(
-        self,
-        number: View | None,
-        attributes: View | None,
-        function: ReadFunction,
-        context: View | None,
-        mode: int,
+        self, number: View | None, attributes: View | None, function: ReadFunction, context: View | None, mode: int
     ) -> None:
         self.check_mode("CreateCHN", mode)
         number, attributes, device = self.given(number), self.given(attributes), self.live_device()
@@ -149,9 +142,7 @@ class Firmware(System):
         channel = self.live_device().channel(number)
         assign(self.given(description), _describe(*channel.network.subnets[channel.subnet]))
 
-    def SubNetInvoke(
-        self, number: int, parameters: View | None, info: View | None, subnet: int, mode: int
-    ) -> None:
+    def SubNetInvoke(self, number: int, parameters: View | None, info: View | None, subnet: int, mode: int) -> None:
         self.check_mode("SubNetInvoke", mode)
         parameters, device = self.given(parameters), self.live_device()
         channel = device.channel(number)
@@ -185,9 +176,7 @@ class Firmware(System):
         require(all(index < outputs for index in offsets), Err.INVALID_PARAM)
         return offsets
 
-    def items(
-        self, batch: View, size: int, inputs: Sizes, outputs: Sizes
-    ) -> list[tuple[list[Span], list[Span]]]:
+    def items(self, batch: View, size: int, inputs: Sizes, outputs: Sizes) -> list[tuple[list[Span], list[Span]]]:
         """Where each item's inputs and outputs are."""
         addresses = (tensor.phyTensorAddr[0] for tensor in batch.astArrayTensors)
         sources = [[(next(addresses), length) for length in inputs] for _ in range(size)]
@@ -216,9 +205,7 @@ class Firmware(System):
     def transfer(self, number: int, ep: int, description: View, to_ep: bool) -> None:
         device = self.live_device()
         session = device.sessions[device.ep_number(device.channel(number), ep)]
-        device.transfer(
-            session, self.nodes(description, self.node_count(description, to_ep), to_ep), to_ep=to_ep
-        )
+        device.transfer(session, self.nodes(description, self.node_count(description, to_ep), to_ep), to_ep=to_ep)
 
     def node_count(self, description: View, to_ep: bool) -> int:
         count: int = description.u32LinklistCount
@@ -226,9 +213,7 @@ class Firmware(System):
         return count
 
     def nodes(self, description: View, count: int, to_ep: bool) -> list[Node]:
-        nodes = cast(
-            description.astTransferLinklist, array(self.process.memory.abi.type(LINKLIST_NODE), count)
-        )
+        nodes = cast(description.astTransferLinklist, array(self.process.memory.abi.type(LINKLIST_NODE), count))
         return [(node.phySrcAddr, node.phyDstAddr, node.u64TransferSize) for node in nodes]
 
     def RunService(self, config: View | None) -> Blocked | None:

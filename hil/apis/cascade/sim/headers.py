@@ -12,18 +12,14 @@ MAX_SUBNETS, MAX_BATCH_TENSORS = 4, 64
 def declare(settings: Mapping[str, int]) -> Abi:
     h = Headers()
     socs, tensors, nodes = (settings[name] for name in (names.MAX_SOCS, names.MAX_TENSORS, names.MAX_NODES))
-    h.define(
-        **{names.MAX_SOCS: socs, names.MAX_TENSORS: tensors, names.MAX_NODES: nodes, names.LOCAL_BUFFER: 0}
-    )
+    h.define(**{names.MAX_SOCS: socs, names.MAX_TENSORS: tensors, names.MAX_NODES: nodes, names.LOCAL_BUFFER: 0})
     h.define(MI_SUCCESS=0, **{code.c_name: code.value for code in names.Err})
     for name, kind in {"MI_S32": INT, "MI_U32": U32, "MI_U64": U64, "MI_PHY": U64, "MI_IPU_CHN": U32}.items():
         h.typedef(name, kind)
     _declare_ipu(h, tensors)
     mode = h.enum(names.WORK_MODE, **{names.RC_MODE: 0, names.EP_MODE: 1})
     reserve = array(U32, 8)
-    info = h.struct(
-        names.STATIC_INFO, u32SocNum=U32, u64OfflineModelSize=U64, au32VariableBufferSize=array(U32, socs)
-    )
+    info = h.struct(names.STATIC_INFO, u32SocNum=U32, u64OfflineModelSize=U64, au32VariableBufferSize=array(U32, socs))
     device = h.struct(
         names.DEVICE_ATTRIBUTES,
         u32SocNum=U32,
@@ -72,16 +68,8 @@ def declare(settings: Mapping[str, int]) -> Abi:
 
 def _declare_ipu(h: Headers, tensors: int) -> None:
     h.struct("MI_IPU_DevAttr_t", u32MaxVariableBufSize=U32, u32CoreMask=U32)
-    h.struct(
-        names.CHANNEL_ATTRIBUTES,
-        u32SubNetId=U32,
-        u32InputBufDepth=U32,
-        u32OutputBufDepth=U32,
-        u32BatchMax=U32,
-    )
-    h.struct(
-        names.RUNTIME_INFO, u64IpuTime=U64, u64BandWidth=U64, u64BandWidthRead=U64, u64BandWidthWrite=U64
-    )
+    h.struct(names.CHANNEL_ATTRIBUTES, u32SubNetId=U32, u32InputBufDepth=U32, u32OutputBufDepth=U32, u32BatchMax=U32)
+    h.struct(names.RUNTIME_INFO, u64IpuTime=U64, u64BandWidth=U64, u64BandWidthRead=U64, u64BandWidthWrite=U64)
     described = array(h.struct("MI_IPU_TensorDesc_t", s32AlignedBufSize=INT), tensors)
     sides = h.struct(
         "MI_IPU_SubNet_InputOutputDesc_t",

@@ -37,8 +37,7 @@ typedef struct {
 """
 SDK = NativeSdk(
     libraries={"mi_ipu": "MI_IPU_", "mi_sys": "MI_SYS_"},
-    headers=dict.fromkeys((*INTERFACE.headers, "ipu_service.h"), "")
-    | {"mi_sys.h": _BASICS, "ipu_client.h": _CLIENT},
+    headers=dict.fromkeys((*INTERFACE.headers, "ipu_service.h"), "") | {"mi_sys.h": _BASICS, "ipu_client.h": _CLIENT},
 )
 
 
@@ -51,11 +50,7 @@ def serve_eps(bench: SimBench) -> Admit:
     def admit(process: NativeProcess, function: str) -> bool:
         wants_an_ep = function == PREFIX + "RunService" and not process.placed
         if not (
-            name := next(iter(serving), None)
-            if wants_an_ep
-            else process.board
-            if process.board in serving
-            else None
+            name := next(iter(serving), None) if wants_an_ep else process.board if process.board in serving else None
         ):
             return True
         if serving[name].library.service.session:

@@ -12,15 +12,7 @@ from hil.apis.cascade.sim.device import Channel, Device
 from hil.apis.cascade.sim.firmware import Firmware
 from hil.apis.cascade.sim.seeding import code_instead, in_headers
 from hil.apis.cascade.sim.service import Service, Session
-from hil.sim.mutant import (
-    Change,
-    does_nothing,
-    refuses_when,
-    result_of,
-    then,
-    tolerates,
-    variation,
-)
+from hil.sim.mutant import Change, does_nothing, refuses_when, result_of, then, tolerates, variation
 from hil.sim.refusal import require
 
 
@@ -71,11 +63,7 @@ VARIATIONS = (
     ),
     variation(
         "ids-are-large-handles",
-        (
-            Device,
-            "new_id",
-            lambda _, this: next(n for n in itertools.count(0x80000100, 256) if n not in this.channels),
-        ),
+        (Device, "new_id", lambda _, this: next(n for n in itertools.count(0x80000100, 256) if n not in this.channels)),
     ),
     variation("every-error-is-fail", *_codes(**{code.name: Err.FAIL for code in Err})),
     variation(
@@ -90,9 +78,7 @@ VARIATIONS = (
     variation(
         "other-link-codes",
         *_codes(
-            CONNECTION_TIMEOUT=Err.INVALID_CHNID,
-            NO_ENOUGH_EP=Err.CONNECTION_FAIL,
-            DEVICE_NOT_READY=Err.PCIE_INIT_FAIL,
+            CONNECTION_TIMEOUT=Err.INVALID_CHNID, NO_ENOUGH_EP=Err.CONNECTION_FAIL, DEVICE_NOT_READY=Err.PCIE_INIT_FAIL
         ),
     ),
     variation("damage-is-a-file-error", *_codes(MODEL_CORRUPTED=Err.FILE_OPERATION)),
@@ -104,9 +90,7 @@ VARIATIONS = (
     ),
     variation(
         "platform-is-checked-in-static-info",
-        refuses_when(
-            Firmware, "static_info", lambda _, found: found.chip != network.CHIP, Err.MISMATCH_MODEL
-        ),
+        refuses_when(Firmware, "static_info", lambda _, found: found.chip != network.CHIP, Err.MISMATCH_MODEL),
     ),
     variation("dma-needs-64-byte-alignment", dma_alignment=64),
     variation(
@@ -142,9 +126,7 @@ VARIATIONS = (
         result_of(
             Firmware,
             "enter",
-            lambda result, this, name, *_: then(
-                this.process.print(f"[ERR] {name} failed? Kernel panic? no"), result
-            ),
+            lambda result, this, name, *_: then(this.process.print(f"[ERR] {name} failed? Kernel panic? no"), result),
         ),
     ),
     variation(
@@ -152,32 +134,22 @@ VARIATIONS = (
         (
             Firmware,
             "node_count",
-            lambda real, this, description, way: (
-                description.u32LinklistCount and real(this, description, way)
-            ),
+            lambda real, this, description, way: description.u32LinklistCount and real(this, description, way),
         ),
         result_of(Firmware, "nodes", lambda nodes, *_: [node for node in nodes if node[2]]),
     ),
     variation(
         "destroy-is-idempotent",
-        (
-            Firmware,
-            "DestroyDevice",
-            lambda real, this, mode: real(this, mode) if this.device or mode else None,
-        ),
+        (Firmware, "DestroyDevice", lambda real, this, mode: real(this, mode) if this.device or mode else None),
     ),
     variation(
         "destroy-refuses-open-channels",
-        refuses_when(
-            Firmware, "DestroyDevice", lambda this, _: this.device and this.device.channels, Err.FAIL
-        ),
+        refuses_when(Firmware, "DestroyDevice", lambda this, _: this.device and this.device.channels, Err.FAIL),
     ),
     variation("any-priority-is-taken", tolerates(Firmware, "check_priority")),
     variation(
         "runtime-info-is-required",
-        refuses_when(
-            Firmware, "SubNetInvoke", lambda _, __, ___, info, *____: info is None, Err.INVALID_PARAM
-        ),
+        refuses_when(Firmware, "SubNetInvoke", lambda _, __, ___, info, *____: info is None, Err.INVALID_PARAM),
     ),
     variation(
         "read-function-must-return-size",
@@ -195,18 +167,12 @@ VARIATIONS = (
             lambda info, _, found: info | {"u64OfflineModelSize": found.size + -found.size % 4096},
         ),
     ),
-    variation(
-        "threshold-counts-the-last-miss", result_of(Session, "threshold", lambda threshold, _: threshold - 1)
-    ),
+    variation("threshold-counts-the-last-miss", result_of(Session, "threshold", lambda threshold, _: threshold - 1)),
     variation("ep-notices-an-exit-at-once", (Firmware, "clean_up", _ep_notices_exit)),
     variation("paused-ep-is-waited-for", (Session, "exchange", _waits_for_a_paused_ep)),
     variation("open-layouts-differ", in_headers(_rotate_open_layouts)),
     variation(
-        "small-limits",
-        MI_IPU_PCIE_CASCADE_MAX_LINKLIST_CNT=2,
-        SGS_MULTI_SOC_NUM=3,
-        MI_IPU_MAX_TENSOR_CNT=2,
-        channels=2,
+        "small-limits", MI_IPU_PCIE_CASCADE_MAX_LINKLIST_CNT=2, SGS_MULTI_SOC_NUM=3, MI_IPU_MAX_TENSOR_CNT=2, channels=2
     ),
     variation(
         "large-limits",
