@@ -27,6 +27,11 @@ def test_commands_run_as_written(page):
     run_commands(page)
 
 
+def test_readme_runs_as_written():
+    assert "PASSED" in run_commands("README.md")
+    assert run_hil("run", *save_files("README.md")).returncode == 0
+
+
 def test_every_yaml_and_json_example_is_valid(monkeypatch):
     for name in ("LAB_PASSWORD", "BOARD_HOST", "BOARD_PORT", "BOARD_PASSWORD", "BOARD_SERIAL"):
         monkeypatch.setenv(name, "22022")
