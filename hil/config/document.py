@@ -11,6 +11,7 @@ from ruamel.yaml.events import SequenceStartEvent as ListStart
 
 from hil.errors import ConfigError
 
+_LOOKALIKES = {"\xa0": "a no-break space", "\u3000": "a full-width space", "\uff1a": "a full-width colon"}
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 100_000  # with aliases written out
@@ -52,17 +53,21 @@ def read_document(path: Path) -> Document:
     try:
         root = _Composer(path).compose(content)
     except MarkedYAMLError as error:
-        raise _syntax_error(path, error) from None  # the original quotes the line, which may hold a password
+        raise _syntax_error(path, content, error) from None  # the original quotes a line, which may hold a password
     except (YAMLError, UnicodeError):
         raise ConfigError(f"{path} is not UTF-8 text, or holds a control character", "save it as UTF-8") from None
     document.data = _plain(root, (), document) if root else None
     return document
 
 
-def _syntax_error(path: Path, error: MarkedYAMLError) -> ConfigError:
+def _syntax_error(path: Path, content: bytes, error: MarkedYAMLError) -> ConfigError:
     line = error.problem_mark.line + 1
     if "'\\t'" in str(error.problem):
         return ConfigError(f"{path}:{line}: YAML does not allow a tab here", "use spaces")
+    for number, text in enumerate(content.split(b"\n")[:line], 1):
+        for character, name in _LOOKALIKES.items():
+            if number >= line - 1 and character.encode() in text.partition(b"#")[0]:
+                return ConfigError(f"{path}:{number}: YAML takes {name} for text", "type the plain ASCII character")
     # What the parser quotes from the file could be part of a password.
     problem = re.sub(r"(found|got)( [a-z ]+)? '(?!<).*'", r"\1 something else", str(error.problem))
     if error.context_mark and error.context_mark.line + 1 != line:

@@ -1,6 +1,7 @@
 """Build an Allure 2 report, and carry each bench's trend from run to run."""
 
 import os
+import re
 import shutil
 import subprocess
 from contextlib import suppress
@@ -40,7 +41,7 @@ def _allure() -> list[str]:
     """Allure 3 installs a command of the same name, whose analytics cannot be turned off."""
     for command in (["allure"], ["node_modules/.bin/allure"], ["npx", "--yes", "allure-commandline@2"]):
         with suppress(OSError):
-            if _run([*command, "--version"]).stdout.strip().rpartition("\n")[2].startswith("2."):
+            if re.search(r"(?m)^2\.\d+\.", _run([*command, "--version"]).stdout):  # among notices from npm and Java
                 return command
     raise ConfigError("Allure 2 was not found, or does not run", _INSTALL)
 
