@@ -72,6 +72,11 @@ def test_file_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):
         ("PASSWORD", "!hunter2 ", r":7: .*\n.*single quotes"),
         ("PASSWORD", "@hunter2", r":7: not valid YAML"),
         ("PASSWORD", "abc,hunter2", r":7: .*\n.*single quotes"),
+        *(
+            ("password: PASSWORD", f"password{slip}hunter2{rest}", r":7: .*not 'key: value'")
+            for slip in ("=", " ", "\uff1a")
+            for rest in ("", ": more")
+        ),
         ("PASSWORD", "[hunter2]", r":7: .*must be text"),
     ],
 )

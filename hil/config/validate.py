@@ -27,11 +27,11 @@ def _explain(problem: ErrorDetails, schema: type[BaseModel], document: Document,
     location, kind = at + inner, problem["type"]
     if kind == "extra_forbidden":
         key, known = str(inner[-1]), _keys_at(schema, inner[:-1])
-        if problem["input"] is None and "password" in known and did_you_mean(key, known).startswith("use"):
-            # Inside { }, a comma cuts a value in two, and the second half becomes a key.
-            return document.mistake(location[:-1], "has an entry with no value", QUOTE_IT)
+        # Inside { }, a slip in the punctuation turns a password, or half of one, into a key. It must not be shown.
         if ":" in key:
             return document.mistake(location[:-1], "has a colon with no space after it", "write key: value")
+        if "password" in known and (problem["input"] is None or not key.replace("-", "_").isidentifier()):
+            return document.mistake(location[:-1], "has an entry that is not 'key: value'", QUOTE_IT)
         return document.mistake(location, "is not a known key", did_you_mean(key, known))
     if kind == "missing":
         return document.mistake(location[:-1], f"lacks '{location[-1]}'", "add it")
