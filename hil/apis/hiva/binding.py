@@ -73,9 +73,6 @@ class Hiva(StatusCalls):
     def is_refused(self, engine: Engine) -> None:
         self.refuses("create_engine", *self._prepared(engine))
 
-    def is_accepted(self, topic: str, engine: Engine) -> bool:
-        return self.accepts(topic, "create_engine", *self._prepared(engine))
-
     def make_pool(self, model: Model, blocks: int) -> None:
         """For this model's input, which `send` then publishes as it is."""
         self._data = self.agent.buffer(size := model.input_file.stat().st_size)
