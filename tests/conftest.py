@@ -95,11 +95,16 @@ def outcomes(folder):
     return [test["outcome"] for test in results(folder)["tests"]]
 
 
-def is_running(pid):
+def state_of(pid):
+    """The kernel's letter for a process, or None if there is none."""
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
     except OSError:
-        return False
+        return None
+
+
+def is_running(pid):
+    return state_of(pid) not in ("Z", None)
 
 
 def path_without(folder, *names):

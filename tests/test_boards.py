@@ -12,7 +12,7 @@ import pytest
 
 import hil
 from hil.clock import Clock
-from tests.conftest import is_running, needs_compiler, path_without
+from tests.conftest import is_running, needs_compiler, path_without, state_of
 
 HUB = {"sdk": {"cc": "cc"}}
 WAYS = [
@@ -70,11 +70,14 @@ def test_processes_end_with_the_bench_and_strangers_do_not(file):
 
 
 def test_background_process(rc):
-    process = rc.start("trap 'echo bye; exit 7' TERM; echo ready; while :; do sleep 0.05; done", ready="ready")
+    # The child starts with &: a shell that is paused inside vfork shows as D, not T.
+    script = "trap 'echo bye; exit 7' TERM; sleep 600 & echo child $! ready; while :; do wait; done"
+    process = rc.start(script, ready="ready")
+    family = (process.pid, int(process.wait_for(r"child (\d+) ready")[1]))
     process.pause()
-    with open(f"/proc/{process.pid}/stat") as stat:
-        assert Clock().wait_until(lambda: stat.seek(0) or ") T " in stat.read(), 5)
+    assert Clock().wait_until(lambda: all(state_of(pid) == "T" for pid in family), 15)
     process.resume()
+    assert Clock().wait_until(lambda: all(state_of(pid) == "S" for pid in family), 15)
     assert process.pause_for(0.1) >= 0.1 and process.returncode is None
     assert process.stop() == 7 and "bye" in process.log
     with pytest.raises(hil.LabError, match=r"exited with status 1 without printing(.|\n)*no luck"):
