@@ -63,6 +63,7 @@ def test_file_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):
         ("22", "twenty", r":7: .*port is 'twenty'"),
         ("role: rc", "role: ep", r":2: benches.rack needs exactly one board with role rc"),
         ("        role", "\trole", r":6: .*tab"),
+        ("benches:", "```yaml\nbenches:", r":1: ``` is Markdown"),
         ("role: ", "role:\xa0", r":6: .*no-break space"),
         ("role: ", "role\uff1a", r":6: .*full-width colon"),
         ("role: rc", "role: rc\n        role: ep", r":7: 'role' is also on line 6"),

@@ -81,7 +81,7 @@ from hil.sim.headers import INT, Headers
 class Mine(Api):
     name = title = "mine"
     suite, catalogue_file = Path(__file__).with_name("suite"), Path(__file__).with_name("catalogue.toml")
-    def simulate(self, settings={}):
+    def simulate(self, settings):
         (headers := Headers()).function("twice", INT, INT)
         return SimBench(self, headers.abi, lambda process: SimpleNamespace(twice=lambda n: 2 * n))
     def session(self, bench):

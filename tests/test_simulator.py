@@ -18,7 +18,7 @@ from tests.conftest import ROOT, outcomes, results, run_hil
 
 @pytest.fixture
 def application():
-    with API.simulate() as bench, API.session(bench) as cascade:
+    with API.sim_bench() as bench, API.session(bench) as cascade:
         yield cascade
 
 

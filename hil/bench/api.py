@@ -70,9 +70,13 @@ class Api(ABC):
     def applies(self, requirement: Requirement, version: str) -> bool:
         return not requirement.since or self.versions.index(requirement.since) <= self.versions.index(version)
 
+    def sim_bench(self, changes: Mapping[str, int] = {}) -> SimBench:
+        """`changes` replace defaults of `sim_settings`. Those meant for other APIs are ignored."""
+        return self.simulate({name: changes.get(name, default) for name, default in self.sim_settings.items()})
+
     @abstractmethod
-    def simulate(self, settings: Mapping[str, int] = {}) -> SimBench:
-        """`settings` replace some of `sim_settings`."""
+    def simulate(self, settings: Mapping[str, int]) -> SimBench:
+        """`settings` has a value for each of `sim_settings`."""
 
     def native_sdk(self) -> NativeSdk:
         """The headers and libraries that `hil sim sdk` writes."""

@@ -73,7 +73,7 @@ def open_bench(request: Request) -> Bench:
     chosen = choose(request)
     if isinstance(chosen, str):
         listed = load_lab(request.boards).benches.values()
-        simulated = find_api(next((bench.api for bench in listed), DEFAULT_API)).simulate()
+        simulated = find_api(next((bench.api for bench in listed), DEFAULT_API)).sim_bench()
         simulated.why_simulated = chosen
         tell(f"SIMULATED: {chosen}")
         return simulated

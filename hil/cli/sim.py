@@ -29,7 +29,7 @@ def sdk(options: Namespace) -> int:
     stamp.write_text(
         f"A simulated {api.title}, from `hil sim sdk`. Run programs with `hil sim exec --api {api.name}`.\n"
     )
-    with api.simulate() as bench:
+    with api.sim_bench() as bench:
         write_sdk(
             out, Toolchain(SdkConfig(cc=options.cc), Path.cwd()), bench.abi, api.native_sdk(), bench.files, bench.tree
         )
@@ -76,7 +76,7 @@ def _answers(path: str) -> bool:
 
 def _start_server(options: Namespace, path: str, stack: ExitStack) -> Server:
     api = find_api(options.api or DEFAULT_API)
-    bench = stack.enter_context(api.simulate())
+    bench = stack.enter_context(api.sim_bench())
     if options.board not in (None, *bench.boards):
         raise ConfigError(
             f"the simulator has no board '{options.board}'", did_you_mean(options.board, list(bench.boards))

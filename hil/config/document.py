@@ -64,9 +64,12 @@ def _syntax_error(path: Path, content: bytes, error: MarkedYAMLError) -> ConfigE
     line = error.problem_mark.line + 1
     if "'\\t'" in str(error.problem):
         return ConfigError(f"{path}:{line}: YAML does not allow a tab here", "use spaces")
-    for number, text in enumerate(content.split(b"\n")[:line], 1):
+    first = max(line - 1, 1)  # the parser may notice a line late
+    for number, text in enumerate(content.split(b"\n")[first - 1 : line], first):
+        if text.lstrip().startswith(b"```"):
+            return ConfigError(f"{path}:{number}: ``` is Markdown, not YAML", "remove the lines that start with it")
         for character, name in _LOOKALIKES.items():
-            if number >= line - 1 and character.encode() in text.partition(b"#")[0]:
+            if character.encode() in text.partition(b"#")[0]:
                 return ConfigError(f"{path}:{number}: YAML takes {name} for text", "type the plain ASCII character")
     # What the parser quotes from the file could be part of a password.
     problem = re.sub(r"(found|got)( [a-z ]+)? '(?!<).*'", r"\1 something else", str(error.problem))

@@ -9,7 +9,7 @@ def simulated_entries(api, sdk):
     """Writes the SDK, and returns the keys of a bench for it: those of the simulator's own, with the paths moved."""
     done = run_hil("sim", "sdk", sdk, "--api", api)
     assert done.returncode == 0, done.output
-    with find_api(api).simulate() as bench:
+    with find_api(api).sim_bench() as bench:
         config = bench.config
     settings = {
         key: value.replace(ROOT, str(sdk)) if isinstance(value, str) else value

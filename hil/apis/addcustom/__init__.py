@@ -28,8 +28,8 @@ class AddCustomApi(Api):
     def least_bench(self, version: str) -> Mapping[str, int]:
         return {"addcustom_least_bench": 1}
 
-    def simulate(self, settings: Mapping[str, int] = {}) -> SimBench:
-        return simulate(self, {**self.sim_settings, **settings})
+    def simulate(self, settings: Mapping[str, int]) -> SimBench:
+        return simulate(self, settings)
 
     def mutants(self) -> Sequence[Mutant]:
         from hil.apis.addcustom.mutants import MUTANTS

@@ -62,7 +62,7 @@ class AnyCApi(Api):
         if not (config.sdk and config.sdk.headers and config.sdk.functions):
             raise ConfigError("names no C function", _REMEDY)
 
-    def simulate(self, settings: Mapping[str, int] = {}) -> SimBench:
+    def simulate(self, settings: Mapping[str, int]) -> SimBench:
         return SimBench(self, Headers().abi, lambda _: None)
 
     @contextmanager

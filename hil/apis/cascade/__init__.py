@@ -48,8 +48,8 @@ class CascadeApi(Api):
     def least_bench(self, version: str) -> Mapping[str, int]:
         return {"least_bench": 1} | ({"first_version": 1} if version == "1.0" else {})
 
-    def simulate(self, settings: Mapping[str, int] = {}) -> SimBench:
-        return simulate(self, {**SETTINGS, **settings})
+    def simulate(self, settings: Mapping[str, int]) -> SimBench:
+        return simulate(self, settings)
 
     def native_sdk(self) -> "NativeSdk":
         from hil.apis.cascade.sim.native import SDK

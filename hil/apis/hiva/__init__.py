@@ -42,8 +42,8 @@ class HivaApi(Api):
     def least_bench(self, version: str) -> Mapping[str, int]:
         return {"hiva_least_bench": 1}
 
-    def simulate(self, settings: Mapping[str, int] = {}) -> SimBench:
-        return simulate(self, {**self.sim_settings, **settings})
+    def simulate(self, settings: Mapping[str, int]) -> SimBench:
+        return simulate(self, settings)
 
     def native_sdk(self) -> NativeSdk:
         others = dict.fromkeys(("open/node.h", "open/topic_options.h"), '#include "init.h"\n')

@@ -32,8 +32,8 @@ class NnieApi(Api):
     def least_bench(self, version: str) -> Mapping[str, int]:
         return {"nnie_least_bench": 1}
 
-    def simulate(self, settings: Mapping[str, int] = {}) -> SimBench:
-        return simulate(self, {**self.sim_settings, **settings})
+    def simulate(self, settings: Mapping[str, int]) -> SimBench:
+        return simulate(self, settings)
 
     def native_sdk(self) -> NativeSdk:
         return NativeSdk({"nnie": "HI_MPI_SVP_", "mpi": "HI_MPI_SYS_"}, dict.fromkeys(INTERFACE.headers, ""))
