@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,8 @@ from tests.support.ssh_server import SshServer
 pytest_plugins = ["pytester"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+# A job started with & ignores Ctrl-C, and the boards' shells would inherit that. They do not inherit a handler.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 ROOT = Path(__file__).parent.parent
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler called cc")
