@@ -107,8 +107,8 @@ def test_files_that_share_a_crc_are_told_apart(rc):
 
 @over_ssh
 def test_running_program_can_be_replaced(rc):
-    rc.put(shutil.which("sleep"), "program")
-    process = rc.start([rc.path("program"), "60"])
+    rc.put(shutil.which("bash"), "program")
+    process = rc.start([rc.path("program"), "-c", "echo running; sleep 600 & wait"], ready="running")
     assert rc.put(shutil.which("true"), "program") == 1
     assert process.returncode is None and rc.run([rc.path("program")]).returncode == 0
 
