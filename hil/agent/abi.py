@@ -73,7 +73,7 @@ class Struct(CType):
     members: dict[str, Member] = field(default_factory=dict)
 
     def member(self, name: str) -> Member:
-        return _find(self.members, name, f"{self.name} has no member")
+        return self.members.get(name) or _find(self.members, name, f"{self.name} has no member")
 
 
 @dataclass(eq=False)

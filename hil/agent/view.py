@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Protocol
 
-from hil.agent.abi import Abi, Array, CType, Float, Int, Member, Pointer, Struct
+from hil.agent.abi import Abi, Array, CType, Float, Int, Pointer, Struct
 
 _FLOATS = {2: "e", 4: "f", 8: "d"}
 _SHOWN_FIELDS = 10
@@ -37,87 +39,50 @@ class Block:
             self._release()
 
 
-class View:
-    """Members and items read and write as in C; a scalar has `.value`. `bytes(view)` reads it whole."""
+@dataclass(slots=True, eq=False)
+class _Place:
+    """Where an object is. Apart from View, whose own attributes are slow to reach and could hide a C member."""
 
-    __slots__ = ("_address", "_block", "_memory", "_path", "_type")
-    _memory: Memory
-    _type: CType
-    _address: int
-    _block: Block | None
-    _path: str
+    memory: Memory
+    type: CType
+    address: int
+    block: Block | None
+    path: str
+    bits: tuple[int, int] | None = None
 
-    def __init__(self, memory: Memory, kind: CType, address: int, block: Block | None = None, path: str = "") -> None:
-        initialise = object.__setattr__
-        initialise(self, "_memory", memory)
-        initialise(self, "_type", kind)
-        initialise(self, "_address", address)
-        initialise(self, "_block", block)
-        initialise(self, "_path", path)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") and not (isinstance(self._type, Struct) and name in self._type.members):
-            raise AttributeError(name)
-        return self._get(*self._member(name))
-
-    def __setattr__(self, name: str, value: object) -> None:
-        self._set(*self._member(name), value)
-
-    def __getitem__(self, index: int) -> Any:
-        return self._get(*self._item(index))
-
-    def __setitem__(self, index: int, value: object) -> None:
-        self._set(*self._item(index), value)
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __len__(self) -> int:
-        return self._type.count if isinstance(self._type, Array) else 1
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self[index] for index in range(len(self)))
-
-    def __bytes__(self) -> bytes:
-        return self._memory.read(self._address, self._type.size)
-
-    def __repr__(self) -> str:
-        assigned = self._block.assigned if self._block else {}
-        if list(assigned) == [""] and isinstance(assigned[""], str):
-            return repr(assigned[""])
-        fields = [f"{path.lstrip('.')}={show(value)}".lstrip("=") for path, value in assigned.items()]
-        if len(fields) > _SHOWN_FIELDS:
-            fields[_SHOWN_FIELDS:] = [f"and {len(fields) - _SHOWN_FIELDS} more"]
-        return f"&{{{', '.join(fields)}}}" if fields else f"&{self._type.name}"
-
-    def _member(self, name: str) -> tuple[Member, str]:
-        if isinstance(self._type, Struct):
-            return self._type.member(name), f"{self._path}.{name}"
+    def member(self, name: str) -> _Place:
+        if isinstance(self.type, Struct):
+            kind, offset, bits = self.type.member(name)
+            return _Place(self.memory, kind, self.address + offset, self.block, f"{self.path}.{name}", bits)
         if name != "value":
-            raise AttributeError(f"{self._type.name} has no members; use .value")
-        return Member(self._type, 0), self._path
+            raise AttributeError(f"{self.type.name} has no members; use .value")
+        return self
 
-    def _item(self, index: int) -> tuple[Member, str]:
-        if not isinstance(self._type, Array) or not 0 <= index < self._type.count:
-            raise IndexError(f"{self._type.name} has no item {index}")
-        return Member(self._type.item, index * self._type.item.size), f"{self._path}[{index}]"
+    def item(self, index: int) -> _Place:
+        if not isinstance(self.type, Array) or not 0 <= index < self.type.count:
+            raise IndexError(f"{self.type.name} has no item {index}")
+        kind = self.type.item
+        return _Place(self.memory, kind, self.address + index * kind.size, self.block, f"{self.path}[{index}]")
 
-    def _get(self, member: Member, path: str) -> Any:
-        kind, address = member.type, self._address + member.offset
-        if isinstance(kind, _COMPOUND):
-            return View(self._memory, kind, address, self._block, path)
-        value = decode(kind, self._memory.read(address, kind.size), self._memory.abi)
-        if member.bits and isinstance(kind, Int):
-            lowest, width = member.bits
+    def view(self) -> View:
+        object.__setattr__(view := object.__new__(View), "_place", self)
+        return view
+
+    def get(self) -> Any:
+        if isinstance(kind := self.type, _COMPOUND):
+            return self.view()
+        value = decode(kind, self.memory.read(self.address, kind.size), self.memory.abi)
+        if self.bits and isinstance(kind, Int):
+            lowest, width = self.bits
             value = int(value) >> lowest & (1 << width) - 1
             return value - (1 << width) if kind.signed and value >> (width - 1) else value
         return value
 
-    def _set(self, member: Member, path: str, value: Any) -> None:
-        kind, address, memory = member.type, self._address + member.offset, self._memory
+    def set(self, value: Any) -> None:
+        kind, memory = self.type, self.memory
         if isinstance(kind, _COMPOUND):
             if not isinstance(value, (bytes, str, View)):
-                assign(View(memory, kind, address, self._block, path), value)
+                self.assign(value)
                 return
             data = value.encode() + b"\0" if isinstance(value, str) else bytes(value)
             if len(data) > kind.size:
@@ -126,51 +91,106 @@ class View:
             data = struct.pack(_float_format(kind, memory.abi), value)
         else:
             value = memory.pointer_to(value) if isinstance(kind, Pointer) else value
-            number = value._address if isinstance(value, View) else value or 0
-            if member.bits:
-                mask = (1 << member.bits[1]) - 1 << member.bits[0]
-                old = int.from_bytes(memory.read(address, kind.size), memory.abi.byteorder)
-                number = old & ~mask | number << member.bits[0] & mask
+            number = value._place.address if isinstance(value, View) else value or 0
+            if self.bits:
+                mask = (1 << self.bits[1]) - 1 << self.bits[0]
+                old = int.from_bytes(memory.read(self.address, kind.size), memory.abi.byteorder)
+                number = old & ~mask | number << self.bits[0] & mask
             data = fitted(number, kind).to_bytes(kind.size, memory.abi.byteorder)
-        memory.write(address, data)
-        if self._block:
-            self._block.assigned[path] = value
+        memory.write(self.address, data)
+        if self.block:
+            self.block.assigned[self.path] = value
+
+    def assign(self, value: Mapping[str, object] | Sequence[object]) -> None:
+        if isinstance(value, (dict, Mapping)):  # the first is the quick check
+            for name, member in value.items():
+                self.member(name).set(member)
+        else:
+            for index, item in enumerate(value):
+                self.item(index).set(item)
+
+
+class View:
+    """Members and items read and write as in C; a scalar has `.value`. `bytes(view)` reads it whole."""
+
+    __slots__ = ("_place",)
+    _place: _Place
+
+    def __init__(self, memory: Memory, kind: CType, address: int, block: Block | None = None, path: str = "") -> None:
+        object.__setattr__(self, "_place", _Place(memory, kind, address, block, path))
+
+    def __getattr__(self, name: str) -> Any:
+        at = self._place
+        if name.startswith("_") and not (isinstance(at.type, Struct) and name in at.type.members):
+            raise AttributeError(name)
+        return at.member(name).get()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        self._place.member(name).set(value)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._place.item(index).get()
+
+    def __setitem__(self, index: int, value: object) -> None:
+        self._place.item(index).set(value)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        return kind.count if isinstance(kind := self._place.type, Array) else 1
+
+    def __iter__(self) -> Iterator[Any]:
+        at = self._place
+        return (at.item(index).get() for index in range(len(self)))
+
+    def __bytes__(self) -> bytes:
+        at = self._place
+        return at.memory.read(at.address, at.type.size)
+
+    def __repr__(self) -> str:
+        at = self._place
+        if not (assigned := at.block and at.block.assigned):
+            return f"&{at.type.name}"
+        if len(assigned) == 1 and isinstance(assigned.get(""), str):
+            return repr(assigned[""])
+        shown = islice(assigned.items(), _SHOWN_FIELDS)
+        fields = [f"{path.lstrip('.')}={show(value)}" if path else show(value) for path, value in shown]
+        if len(assigned) > _SHOWN_FIELDS:
+            fields.append(f"and {len(assigned) - _SHOWN_FIELDS} more")
+        return f"&{{{', '.join(fields)}}}"
 
 
 def assign(view: View, value: Mapping[str, object] | Sequence[object]) -> None:
     """Set members from a mapping, or items from a sequence, to any depth."""
-    if isinstance(value, Mapping):
-        for name, member in value.items():
-            setattr(view, name, member)
-    else:
-        for index, item in enumerate(value):
-            view[index] = item
+    view._place.assign(value)
 
 
 def address_of(view: View) -> int:
-    return view._address
+    return view._place.address
 
 
 def type_of(view: View) -> CType:
-    return view._type
+    return view._place.type
 
 
 def is_blank(view: View) -> bool:
     """Whether nothing was ever set in it, as with an out-parameter."""
-    return view._block is not None and not view._block.assigned
+    return (block := view._place.block) is not None and not block.assigned
 
 
 def cast(view: View, kind: CType, offset: int = 0) -> View:
     """Another type at, or `offset` bytes after, the same address."""
-    return View(view._memory, kind, view._address + offset, view._block, view._path)
+    at = view._place
+    return View(at.memory, kind, at.address + offset, at.block, at.path)
 
 
 def place(view: View, *steps: str | int) -> View:
     """Where a member or item is, without reading it: what & gives in C."""
+    at = view._place
     for step in steps:
-        member, path = view._item(step) if isinstance(step, int) else view._member(step)
-        view = View(view._memory, member.type, view._address + member.offset, view._block, path)
-    return view
+        at = at.item(step) if isinstance(step, int) else at.member(step)
+    return at.view()
 
 
 def decode(kind: CType, data: bytes, abi: Abi) -> int | float:

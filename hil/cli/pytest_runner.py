@@ -1,5 +1,6 @@
 """Run pytest in this process, untouched by the user's pytest settings and plugins."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -17,6 +18,9 @@ class _Command:
     """Tells the plugin that the terminal is hil's."""
 
     __name__ = "hil-command"
+
+    def pytest_collection_finish(self) -> None:
+        gc.freeze()  # what is loaded by now lives to the end, so later collections need not walk it
 
 
 def targets(names: list[str]) -> list[str]:

@@ -26,6 +26,9 @@ class SimAgent(Agent):
     def write(self, address: int, data: bytes) -> None:
         self._inside(self._memory.write, address, data)
 
+    def read(self, address: int, size: int) -> bytes:
+        return self._inside(self._memory.read, address, size)
+
     def read_many(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
         return self._inside(lambda: [self._memory.read(address, size) for address, size in ranges])
 

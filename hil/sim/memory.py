@@ -84,7 +84,11 @@ class AddressSpace(ProcessMemory):
 
     def take_written(self, address: int, size: int) -> list[tuple[int, int]]:
         region, end = self._find(address, size)[0], address + size
-        ranges = region.written or []
+        if not (ranges := region.written):
+            return []
+        if all(address <= low and high <= end for low, high in ranges):
+            region.written = []
+            return ranges
         outside = [(low, min(high, address)) for low, high in ranges] + [(max(low, end), high) for low, high in ranges]
         region.written = [(low, high) for low, high in outside if low < high]
         return [(max(low, address), min(high, end)) for low, high in ranges if low < end and high > address]

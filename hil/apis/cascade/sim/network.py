@@ -58,7 +58,7 @@ class Network:
         if not self.buffer_sizes[soc]:
             return data
         size = sum(self.subnets[subnet][1] if soc == len(self.buffer_sizes) - 1 else self.ep_inputs(subnet))
-        return hashlib.shake_128(weights[soc * _WEIGHTS :][:_WEIGHTS] + bytes([subnet]) + data).digest(size)
+        return _digest(weights[soc * _WEIGHTS : (soc + 1) * _WEIGHTS] + bytes([subnet]) + data, size)
 
     def sample_input(self) -> bytes:
         return hashlib.shake_128(self._header + b"input").digest(sum(self.subnets[0][0]))
@@ -81,6 +81,11 @@ def read_weights(read: Read, network: Network) -> bytes:
     weights = read(network.weights_at, network.size - network.weights_at)
     require(zlib.crc32(weights) == _PREFIX.unpack(read(0, _PREFIX.size))[3], Err.MODEL_CORRUPTED)
     return weights
+
+
+@lru_cache(maxsize=32)
+def _digest(data: bytes, size: int) -> bytes:
+    return hashlib.shake_128(data).digest(size)
 
 
 @lru_cache
