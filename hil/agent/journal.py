@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from hil.agent.view import show
 
 
-@dataclass
+@dataclass(slots=True)
 class Call:
     board: str
     function: str

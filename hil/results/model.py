@@ -57,8 +57,12 @@ class Attempt(Record):
 
     @property
     def area(self) -> str:
-        folder, _, file = self.id.partition("::")[0].rpartition("/")
-        return f"{folder}/{file.removeprefix('test_').removesuffix('.py')}".lstrip("/")
+        return area_of(self.id)
+
+
+def area_of(test_id: str) -> str:
+    folder, _, file = test_id.partition("::")[0].rpartition("/")
+    return f"{folder}/{file.removeprefix('test_').removesuffix('.py')}".lstrip("/")
 
 
 class Run(Record):
