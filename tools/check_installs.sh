@@ -17,9 +17,9 @@ for resolution in lowest-direct highest; do
     installed() { PATH="$scratch/venv/bin" "$@"; }
     installed hil run | tail -n 1
     installed hil init >/dev/null
-    installed hil doctor | grep -q SIMULATED
+    installed hil doctor | grep SIMULATED # not -q, which would close the pipe on the writer
     echo 'def test_own(cascade, rc): cascade.infer(cascade.open(cascade.bench.model("cascade"))).expect_golden()' >test_own.py
-    installed pytest -q test_own.py | grep -q '1 passed'
+    installed pytest -q test_own.py | grep '^1 passed'
     echo "ok: ${source##*/} with the $resolution dependencies"
   done
   if [ "$resolution" = lowest-direct ]; then # the newest are what `make test` has
