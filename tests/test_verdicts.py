@@ -153,6 +153,15 @@ def test_failure_says_what_and_how_to_rerun():
     assert any("SetRemoteInputBuf" in step["name"] for step in entry["steps"])
 
 
+def test_failure_points_at_the_tests_own_line():
+    run_hil("run", write_tests("def test_a(rc): pytest.fail('no')\ndef test_b(rc): assert False"), "--out", "out")
+
+    assert [test["message"].split("\n")[1] for test in results("out")["tests"]] == [
+        "  at test_own.py:2",
+        "  at test_own.py:3",
+    ]
+
+
 def test_one_fault_is_one_cause_and_spares_other_tests():
     done = run_hil("run", "cascade", "--fault", "null-config-crashes", "--out", "out")
     failed = [test for test in results("out")["tests"] if test["outcome"] == "failed"]
