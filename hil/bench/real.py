@@ -112,7 +112,7 @@ class RealBench(Bench):
             raise real.explain_failed_start(self.build.program, path, process.log) or crash from None
 
     def deploy_agent(self, board: Board) -> str:
-        path = board.path("agent")
+        path = board.agent_path
         if (board.name, path) not in self._deployed:
             self._deploy_libraries(board)
             board.put_all([(Executable(self.build.program.read_bytes()), path)])

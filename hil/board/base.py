@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -24,6 +25,7 @@ Source = Path | bytes
 
 SIMULATOR_MARK = "# hil-simulator "
 """Starts a line in every library and script that stands in for a vendor's."""
+HEAP = "KiB of private memory"
 
 
 class Place(NamedTuple):
@@ -44,6 +46,7 @@ class Board(ABC):
     def __init__(self, name: str, config: BoardConfig) -> None:
         self.name, self.config = name, config
         self.role, self.workdir = config.role, config.workdir.rstrip("/")
+        self.agent_path = self.path("agent")
         self.log = Log()
         self.processes: list[Process] = []
         self.library_path: str | None = None
@@ -140,9 +143,12 @@ class Board(ABC):
             raise ConfigError(f"cannot write {local}: {error.strerror}", "choose another place") from error
 
     def holdings(self, process: Process) -> dict[str, int]:
-        """How many threads and open files a process has."""
-        counts = self.run(f"for d in task fd;do set -- /proc/{process.pid}/$d/*;echo $#;done", check=True)
-        return dict(zip(("threads", "open files"), map(int, counts.stdout.split()), strict=True))
+        """How many threads and open files an agent has and, from Linux 4.5 on, how much private memory."""
+        folder = f"/proc/{process.pid}"
+        native = f"[ {folder}/exe -ef {shlex.quote(self.agent_path)} ]"  # QEMU itself leaks with each thread
+        script = f"for d in task fd;do set -- {folder}/$d/*;echo $#;done;{native}&&grep RssAnon {folder}/status;:"
+        counts = re.findall(r"\d+", self.run(script, check=True).stdout)
+        return dict(zip(("threads", "open files", HEAP), map(int, counts), strict=False))
 
     def end_processes(self, keep: Sequence[Process] = ()) -> None:
         for process in reversed(self.processes):

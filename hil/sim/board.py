@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hil.agent.abi import Abi
-from hil.board.base import SIMULATOR_MARK, Board, Place, Source
+from hil.board.base import HEAP, SIMULATOR_MARK, Board, Place, Source
 from hil.board.process import Process
 from hil.board.transfer import cannot_fetch
 from hil.config.schema import BoardConfig
 from hil.errors import CommandTimeout, Unsupported
 from hil.sim.applets import APPLETS, Program
 from hil.sim.clock import VirtualClock
+from hil.sim.memory import AddressSpace
 from hil.sim.process import SimProcess
 from hil.storage import replacing
 from hil.transport.base import Completed
@@ -48,8 +49,8 @@ class SimBoard(Board):
         return process
 
     def holdings(self, process: Process) -> dict[str, int]:
-        assert isinstance(process, SimProcess)
-        return {"threads": process.threads, "open files": process.open_files}
+        assert isinstance(process, SimProcess) and isinstance(process.memory, AddressSpace)
+        return {"threads": process.threads, "open files": process.open_files, HEAP: process.memory.size // 1024}
 
     def _start(self, command: str, name: str, place: Place) -> SimProcess:
         words = [] if _SHELL_SYNTAX.search(_QUOTED.sub("", command)) else shlex.split(command.removeprefix("exec "))

@@ -61,6 +61,10 @@ class AddressSpace(ProcessMemory):
         self._regions: dict[int, _Region] = {}
         self._top = 0x1000_0000
 
+    @property
+    def size(self) -> int:
+        return sum(len(region.data) for region in self._regions.values())
+
     def read(self, address: int, size: int) -> bytes:
         region, at = self._find(address, size)
         return bytes(region.data[at : at + size])

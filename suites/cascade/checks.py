@@ -3,12 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import pytest
-
 from hil.agent.pattern import Pattern
 from hil.agent.view import View, address_of, type_of
 from hil.apis.cascade import Cascade, Channel
-from hil.apis.cascade.library import Library
 from hil.apis.cascade.reader import Reader
 from hil.apis.cascade.tensors import Tensors
 from hil.bench.model import Model
@@ -52,33 +49,6 @@ def repeat(cascade: Cascade, count: int, action: Callable[[], object], *, soak: 
             return done
         action()
     return count
-
-
-def expect_no_leak(cascade: Cascade, work: Callable[[], int], libraries: list[Library] | None = None) -> None:
-    """`work` returns how many rounds it did. Pools and caches fill up once; only a leak grows in both halves."""
-    if libraries is None:
-        libraries = [cascade, *(service.library for service in cascade.services.all[:1] if service.library)]
-
-    free = dict.fromkeys(libraries, 2**31)
-
-    def held() -> dict[str, int]:
-        amounts: dict[str, int] = {}
-        for library in libraries:
-            largest = library.largest_block(free[library])
-            free[library] = largest if free[library] == 2**31 else free[library]
-            counts = library.board.holdings(library.process) | {"bytes of device memory": -largest}
-            amounts |= {f"{what} on {library.board.name}": count for what, count in counts.items()}
-        return amounts
-
-    def growing() -> list[str]:
-        end = held()
-        steps = {what: (middle[what] - start[what], end[what] - middle[what]) for what in start}
-        return [f"{a} and then {b} more {what}" for what, (a, b) in steps.items() if min(a, b) >= max(done // 4, 1)]
-
-    start, done = held(), work()
-    middle, done = held(), min(done, work())
-    if not cascade.bench.clock.wait_until(lambda: not growing(), 2):  # an EP may release things late
-        pytest.fail(f"two lots of {done} rounds each took {'; '.join(growing())}")
 
 
 def guarded(cascade: Cascade, c_type: str) -> tuple[View, Callable[[], None]]:

@@ -4,12 +4,13 @@ import pytest
 
 from hil.apis.cascade import Cascade, Channel, names
 from hil.bench.model import Model
-from hil.suites.cascade.checks import expect_no_leak, expect_right, expect_working, repeat
+from hil.suites.cascade.checks import expect_right, expect_working, repeat
 from hil.suites.cascade.dma import Move, Transfer
+from hil.suites.cascade.leaks import expect_no_leak
 
 
 def lengths(short: int, soak: int) -> pytest.MarkDecorator:
-    """Each count is done twice."""
+    """Each count is done at least twice."""
     cases = [pytest.param(short, False, id="short"), pytest.param(soak, True, id="soak", marks=pytest.mark.soak)]
     return pytest.mark.parametrize(("count", "soak"), cases)
 

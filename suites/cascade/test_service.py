@@ -7,7 +7,8 @@ import pytest
 from hil.apis.cascade import Cascade
 from hil.apis.cascade.codes import BAD_SOC_COUNT, DISCONNECTED, NO_LINK
 from hil.bench.model import Model
-from hil.suites.cascade.checks import expect_no_leak, expect_working
+from hil.suites.cascade.checks import expect_working
+from hil.suites.cascade.leaks import expect_no_leak
 from hil.suites.cascade.timing import BRISK
 
 EXAMPLE = {

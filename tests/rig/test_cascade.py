@@ -81,6 +81,26 @@ def test_unplugged_board_exits_3_and_wrong_golden_file_exits_1(start_rig, sdk, t
     assert done.returncode == 3 and "SIMULATED" not in done.output
 
 
+def test_library_that_leaks_heap_with_each_channel_fails(start_rig, sdk, tmp_path):
+    (shim := tmp_path / "shim").mkdir()
+    source = """#include <dlfcn.h>
+        #include <stdlib.h>
+        #include <string.h>
+        void *kept;
+        int MI_IPU_PCIECasWrapper_DestroyCHN(unsigned channel, int mode) {
+            kept = memset(malloc(2000), 1, 2000);
+            return ((int (*)(unsigned, int))dlsym(RTLD_NEXT, __func__))(channel, mode);
+        }"""
+    build = ["gcc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-xc", "-", "-o", shim / "leak.so"]
+    subprocess.run(build, input=source, text=True, check=True)
+    rig = start_rig("--mount", f"{shim}:/shim")
+    boards = rig.write(rig.bench(sdk, run_prefix="env LD_PRELOAD=/shim/leak.so"))
+
+    done = run_hil("run", "cascade", "--requirement", "CAS-END-001", "--boards", boards)
+
+    assert done.returncode == 1 and "KiB of private memory on rc" in done.stdout, done.output
+
+
 @pytest.mark.parametrize("mode", ["program", "external"])
 def test_other_ways_to_serve_with_a_prebuilt_agent_and_a_model_on_the_board(start_rig, sdk, mode):
     rig = start_rig("--mount", f"{sdk}:/sdk")

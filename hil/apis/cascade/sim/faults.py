@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from hil.agent.abi import Abi, Member, array
@@ -108,6 +109,10 @@ def _setting(**values: Any) -> Change:
 def _scribble_near(device: Device, address: int) -> None:
     if window := device.memory.window(address, 1):
         window[0] ^= 0x55
+
+
+def _leaks_heap(owner: object, method: str, process_of: Any) -> Change:
+    return result_of(owner, method, lambda result, this, *_: then(process_of(this).memory.allocate(4096), result))
 
 
 def _ep_crashes(_real: Any, session: Session) -> None:
@@ -628,6 +633,7 @@ ERRORS_AND_ENDURANCE = (
         ),
     ),
     fault("channel-leaks-ep-memory", "CAS-END-001", does_nothing(Device, "free_inputs")),
+    fault("channel-leaks-rc-heap", "CAS-END-001", _leaks_heap(Device, "add_channel", attrgetter("process"))),
     fault("channel-ids-run-out", "CAS-END-001", refuses_when(Device, "new_id", _from_call(33), Err.NOMEM)),
     fault(
         "device-leaks-rc-memory",
@@ -635,6 +641,8 @@ ERRORS_AND_ENDURANCE = (
         (Device, "close", lambda real, this: then(this.blocks.clear(), real)(this)),
     ),
     fault("device-leaks-a-thread", "CAS-END-002", does_nothing(Device, "end_thread")),
+    fault("session-leaks-ep-heap", "CAS-END-002", _leaks_heap(Service, "accept", attrgetter("process"))),
+    fault("request-leaks-ep-heap", "CAS-END-003", _leaks_heap(Session, "exchange", attrgetter("service.process"))),
     fault(
         "sequence-number-overflows", "CAS-END-003", refuses_when(Session, "exchange", _from_call(256), Err.MISMATCH_MSG)
     ),

@@ -40,6 +40,12 @@ def _checks_at_invoke(real: Any, device: Device, channel: Channel, *rest: Any) -
     return real(device, channel, *rest)
 
 
+def _fills_a_pool(number: int, device: Device, _channel: Channel) -> int:
+    if next(vars(device.process).setdefault("pooled", itertools.count())) < 200:
+        device.process.memory.allocate(16384)
+    return number
+
+
 def _ep_notices_exit(real: Any, firmware: Firmware) -> None:
     real(firmware)
     if firmware.device:
@@ -170,6 +176,7 @@ VARIATIONS = (
     variation("threshold-counts-the-last-miss", result_of(Session, "threshold", lambda threshold, _: threshold - 1)),
     variation("ep-notices-an-exit-at-once", (Firmware, "clean_up", _ep_notices_exit)),
     variation("paused-ep-is-waited-for", (Session, "exchange", _waits_for_a_paused_ep)),
+    variation("heap-pool-fills-slowly", result_of(Device, "add_channel", _fills_a_pool)),
     variation("open-layouts-differ", in_headers(_rotate_open_layouts)),
     variation(
         "small-limits", MI_IPU_PCIE_CASCADE_MAX_LINKLIST_CNT=2, SGS_MULTI_SOC_NUM=3, MI_IPU_MAX_TENSOR_CNT=2, channels=2
