@@ -7,14 +7,21 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from hil import text
 from tests.support.console import FakeConsole
 from tests.support.ssh_server import SshServer
 
 pytest_plugins = ["pytester"]
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 # A job started with & ignores Ctrl-C, and the boards' shells would inherit that. They do not inherit a handler.
 signal.signal(signal.SIGINT, signal.default_int_handler)
