@@ -37,6 +37,17 @@ def test_noise_gives_no_wrong_result_and_runs_nothing_twice(lab, sdk, tmp_path):
 
 
 @both_ways
+@pytest.mark.parametrize("key", "CDSZ\\")
+def test_noise_that_makes_a_control_key_leaves_nothing_behind(lab, sdk, key):
+    console = lab.console()
+    with hil.connect(lab.write({"rc": lab.board(console)}, sdk=sdk), bench="desk") as bench:
+        assert bench.rc.run("echo before").stdout == "before\n"
+        console.board_hears(bytes([ord(key) ^ 0x40]))
+        assert bench.rc.run("echo after").stdout == "after\n"
+    assert type_at(console, b'echo "<$(jobs)>"\n', b"<>")
+
+
+@both_ways
 def test_output_that_looks_like_a_panic_is_only_output(lab, sdk):
     with hil.connect(lab.write({"rc": lab.board(lab.console())}, sdk=sdk), bench="desk") as bench:
         line = "[    1.000000] Kernel panic - not syncing"

@@ -51,7 +51,7 @@ static void close_streams(const int *fd)
 
 static void become(const Job *self, const int *fd, const char *command, const char *tag)
 {
-    static const int reset[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE, SIGCHLD};
+    static const int reset[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGPIPE, SIGCHLD};
     char mark[128];
     unsigned i;
     Job *job;

@@ -23,7 +23,8 @@ from hil.transport.console_login import Login
 from hil.transport.console_pipe import ConsolePipe
 from hil.transport.marks import JOB_AND_SESSION
 
-_LOOP = '(while IFS=: read -rt9 a b\ndo [ "$a" = "$b" ]&&eval "$(printf "$a")";done)'
+# Noise can make a Ctrl-Z, which would leave the loop on the board for good.
+_LOOP = '(trap "" TSTP;while IFS=: read -rt9 a b\ndo [ "$a" = "$b" ]&&eval "$(printf "$a")";done)'
 _LOOP_IDLE_LIMIT = 7.0
 _ANSWER = 'r(){ echo "<$1:$2:$2:$1>";}'
 _NEEDS_ESCAPE = re.compile(rb"[^A-Za-z0-9+/=._,-]")

@@ -69,6 +69,9 @@ class FakeConsole:
         spawn(accept)
         return f"socket://127.0.0.1:{listener.getsockname()[1]}"
 
+    def board_hears(self, keys):
+        os.write(self._board, keys)
+
     def kernel_prints(self, *lines):
         self._to_host("".join(f"[   12.345678] {line}\r\n" for line in lines).encode())
 
