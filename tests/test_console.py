@@ -1,6 +1,7 @@
 import os
 import random
 import subprocess
+import time
 
 import pytest
 import serial
@@ -45,6 +46,15 @@ def test_noise_that_makes_a_control_key_leaves_nothing_behind(lab, sdk, key):
         console.board_hears(bytes([ord(key) ^ 0x40]))
         assert bench.rc.run("echo after").stdout == "after\n"
     assert type_at(console, b'echo "<$(jobs)>"\n', b"<>")
+
+
+def test_shell_that_echoes_through_a_burst_of_noise_is_not_silent(lab):
+    console = lab.console()
+    with hil.connect(lab.write({"rc": lab.board(console, silence_timeout=6, connect_timeout=60)})) as bench:
+        until = time.monotonic() + 9
+        console.damage = lambda data: data.replace(b"\\040", b"?", 1) if time.monotonic() < until else data
+        assert bench.rc.run("echo still here").stdout == "still here\n"
+        assert time.monotonic() > until and bench.rc.connections == 1
 
 
 @both_ways

@@ -13,7 +13,7 @@ import re
 import shlex
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from hil.config.schema import BoardConfig
 from hil.errors import LabError, LinkLost
@@ -55,7 +55,8 @@ class ConsoleShell:
         self._answered_at: float | None = None
         self._tools: list[str] | None = None
         self._deadline = float("inf")
-        self._enter_loop(timeout)
+        self._echoed_at, give_up = 0.0, time.monotonic() + timeout
+        self._enter_loop(lambda: give_up)
         self._ask("rm -rf ./*;dmesg -n 1 2>/dev/null")  # a driver can still print: the protocol copes
         self._write_script("env", exports(config.env))
 
@@ -112,11 +113,11 @@ class ConsoleShell:
         self._write_script("env", exports(self._config.env))
         return None
 
-    def _enter_loop(self, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
+    def _enter_loop(self, give_up: Callable[[], float]) -> None:
         workdir, folder, entered = shlex.quote(self._config.workdir), shlex.quote(self._folder), None
         while entered is None:
-            Login(self._console, deadline - time.monotonic()).run(_LOOP)
+            Login(self._console, give_up() - time.monotonic()).run(_LOOP)
+            self._echoed_at = time.monotonic()
             greeting = f"{_ANSWER};umask 77;(umask 22;mkdir -p {workdir});mkdir -p {folder};cd {folder}"
             self._console.write(_request(greeting))
             entered = self._exchange(
@@ -149,12 +150,19 @@ class ConsoleShell:
 
     def _ask(self, command: str) -> str:
         """What the command prints, which must hold no space or colon. It may run more than once."""
-        give_up = min(time.monotonic() + self._config.silence_timeout, self._deadline)
-        if not self._answered_at or time.monotonic() > self._answered_at + _LOOP_IDLE_LIMIT:
-            self._enter_loop(give_up - time.monotonic())
+        begun, silence = time.monotonic(), self._config.silence_timeout
+
+        def give_up() -> float:
+            """A shell that still echoes is not silent, however many requests the line has damaged."""
+            return min(
+                max(begun, self._echoed_at) + silence, begun + silence + self._config.connect_timeout, self._deadline
+            )
+
+        if not self._answered_at or begun > self._answered_at + _LOOP_IDLE_LIMIT:
+            self._enter_loop(give_up)
         while (answer := self._exchange(command, 5)) is None:
             self._answered_at = None
-            self._enter_loop(give_up - time.monotonic())
+            self._enter_loop(give_up)
         return answer
 
     def _store(self, command: str) -> None:

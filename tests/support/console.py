@@ -87,7 +87,7 @@ class FakeConsole:
         while data and (near := self._near) is not None and select.select([], [near], [], 0.2)[1]:
             data = data[os.write(near, data) :]
 
-    def _damaged(self, data):
+    def damage(self, data):
         if not self.corrupt:
             return data
         kept = bytearray()
@@ -100,7 +100,7 @@ class FakeConsole:
         while not self._closed:
             with suppress(OSError, TypeError):  # the adapter was pulled out just then
                 for ready in select.select([self._board, *[self._near] * (self._near is not None)], [], [], 0.02)[0]:
-                    data = self._damaged(os.read(ready, 512))
+                    data = self.damage(os.read(ready, 512))
                     if ready != self._board:
                         os.write(self._board, data)
                         continue
