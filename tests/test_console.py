@@ -48,6 +48,25 @@ def test_noise_that_makes_a_control_key_leaves_nothing_behind(lab, sdk, key):
     assert type_at(console, b'echo "<$(jobs)>"\n', b"<>")
 
 
+@pytest.mark.parametrize(
+    ("sent", "damaged"), [(b"123456", b"12345"), (b"MTIzNDU2", b"MTIzNDU3")], ids=["request", "answer"]
+)
+def test_same_damage_to_two_copies_is_noticed(lab, sent, damaged):
+    console, hits = lab.console(), []
+
+    def damage(data):
+        if hits or data.count(sent) < 2:
+            return data
+        hits.append(data)
+        return data.replace(sent, damaged, 2)
+
+    with hil.connect(lab.write({"rc": lab.board(console)})) as bench:
+        console.damage = damage
+        for _ in range(10):  # until the line has carried both copies in one piece
+            assert hits or bench.rc.run("echo 123456").stdout == "123456\n"
+    assert hits
+
+
 def test_shell_that_echoes_through_a_burst_of_noise_is_not_silent(lab):
     console = lab.console()
     with hil.connect(lab.write({"rc": lab.board(console, silence_timeout=6, connect_timeout=60)})) as bench:

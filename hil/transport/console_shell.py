@@ -1,9 +1,9 @@
 """A board's shell over a noisy console, with nothing but BusyBox on the board.
 
-One typed command starts a loop that reads requests. Each request and each answer holds its text twice, and
-counts only if the copies agree, so no checksum tool is needed. Every request can be repeated without
-harm. A request is a comment with no space in it, so one that reaches the interactive shell runs nothing.
-The loop ends after 9 s without a request, which gives the console back even if the host was killed.
+One typed command starts a loop that reads requests. A request holds its text twice and its length, an answer
+its text three times, and each counts only if these agree, so no checksum tool is needed. Every request can be
+repeated without harm. A request is a comment with no space in it, so one that reaches the interactive shell runs
+nothing. The loop ends after 9 s without a request, which gives the console back even if the host was killed.
 """
 
 import base64
@@ -24,11 +24,11 @@ from hil.transport.console_pipe import ConsolePipe
 from hil.transport.marks import JOB_AND_SESSION
 
 # Noise can make a Ctrl-Z, which would leave the loop on the board for good.
-_LOOP = '(trap "" TSTP;while IFS=: read -rt9 a b\ndo [ "$a" = "$b" ]&&eval "$(printf "$a")";done)'
+_LOOP = '(trap "" TSTP;while IFS=: read -rt9 a b\ndo [ "$a:${#a}" = "$b" ]&&eval "$(printf "$a")";done)'
 _LOOP_IDLE_LIMIT = 7.0
-_ANSWER = 'r(){ echo "<$1:$2:$2:$1>";}'
+_ANSWER = 'r(){ echo "<$1:$2:$2:$2:$1>";}'
 _NEEDS_ESCAPE = re.compile(rb"[^A-Za-z0-9+/=._,-]")
-_UPLOAD_BYTES, _DOWNLOAD_BYTES, _SCRIPT_BYTES = 180, 192, 80  # sized so that most lines survive noise
+_UPLOAD_BYTES, _DOWNLOAD_BYTES, _SCRIPT_BYTES = 180, 144, 80  # sized so that most lines survive noise
 
 _ENCODERS = {"base64": "base64", "hexdump": "hexdump -ve '1/1 \"%02x\"'", "od": "od -An -v -tx1"}
 # Input lines carry their number, so that one sent twice can be dropped.
@@ -134,13 +134,13 @@ class ConsoleShell:
     def _exchange(self, command: str, tries: int, preamble: str = "") -> str | None:
         number = next(self._numbers)
         request = _request(f'r {number} "$({command})"')
-        answer = re.compile(rb"<%d:([^\s:]*):\1:%d>" % (number, number))
+        answer = re.compile(rb"<%d:([^\s:]*):\1:\1:%d>" % (number, number))
         for attempt in range(tries):
             if attempt and preamble:
                 self._console.write(b"\n" + _request(preamble))
             # After a lost line end, the board still holds the last request.
             self._console.type(b"\n" * bool(attempt) + request)
-            wait = (len(request) + 500 + 8 * len(preamble)) * self._console.byte_time + 0.1 * 2**attempt
+            wait = (len(request) + 600 + 8 * len(preamble)) * self._console.byte_time + 0.1 * 2**attempt
             if found := answer.search(self._console.hear(answer.search, wait)):
                 self._answered_at = time.monotonic()
                 return found[1].decode()
@@ -251,4 +251,5 @@ class ConsoleShell:
 
 def _request(script: str) -> bytes:
     text = _NEEDS_ESCAPE.sub(lambda found: b"\\%03o" % found[0][0], script.encode(errors="surrogateescape"))
-    return b"#\\n%s\\n:#\\n%s\\n\n" % (text, text)
+    copy = b"#\\n%s\\n" % text
+    return b"%s:%s:%d\n" % (copy, copy, len(copy))
