@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from hil.bench.real import RealBench
+from hil.bench.real import RealBench, on_each
 from hil.board.real import RealBoard
 from hil.errors import LabError, LinkLost, ProductFailure
 from hil.text import last_lines
@@ -24,31 +24,33 @@ class Health:
     def __init__(self, bench: RealBench) -> None:
         self._bench = bench
         self._losses: dict[str, int] = {}
-        self.lost: set[str] = set()
-        """The boards that did not answer at the last look."""
 
     def forget(self) -> None:
         """Start afresh, after a recovery."""
-        self.lost.clear()
         for board in self._bench.reachable:
             board.console_log.events.clear()
             self._losses[board.name] = board.console.losses if board.console else 0
 
     def look(self, *, failed: bool) -> Exception | None:
         """Asked after passes too: a lost EP also makes a call return the error that a test hoped for."""
-        troubles: list[Exception] = []
-        for board in self._bench.reachable:
+        boards, stalls = self._bench.reachable, [self._bench.longest_stall]
+        lost: dict[str, Exception] = {}
+
+        def ask(board: RealBoard) -> None:
             try:
                 if board.connections:
-                    self._bench.longest_stall = max(self._bench.longest_stall, board.check())
+                    stalls.append(board.check())
                 if board.console and (
                     board.console.losses != self._losses.get(board.name, 0) or not board.console.plugged_in
                 ):
                     raise board.console.unplugged()
             except LinkLost as error:
-                self.lost.add(board.name)
-                troubles.append(error)
-        troubles = [failure for board in self._bench.reachable if (failure := _kernel_failure(board))] + troubles
+                lost[board.name] = error
+
+        on_each(boards, ask)
+        self._bench.longest_stall = max(stalls)
+        troubles = [failure for board in boards if (failure := _kernel_failure(board))]
+        troubles += [lost[board.name] for board in boards if board.name in lost]
         if failed and (stall := self._bench.longest_stall) > STALL_LIMIT:
             troubles.append(
                 Stalled(f"a board stood still for {stall:.1f} s during the test", "check what else it runs")

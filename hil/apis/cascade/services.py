@@ -71,7 +71,9 @@ class Service:
         """Raise if the service has died, or RunService has failed."""
         if self.process not in self.board.processes:
             return
-        if self.library and self.call and self.call.returned_within(0):
+        if self.library and self.call:
+            if not self.call.returned_within(0):
+                return  # asking would have raised if the process had died
             self.library.finish(self.call)
         if not self.process or (status := self.process.returncode) is None:
             return
