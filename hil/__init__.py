@@ -4,23 +4,33 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from hil.errors import CommandTimeout, ConfigError, LabError, LinkLost, ProductFailure, Unsupported
+from hil.errors import CommandTimeout, ConfigError, LabError, LinkLost, ProductFailure, Unsupported, WrongData
 
 if TYPE_CHECKING:
     from os import PathLike
 
     from hil.bench.base import Bench
 
-__version__ = "0.1.0"
-__all__ = ["CommandTimeout", "ConfigError", "LabError", "LinkLost", "ProductFailure", "Unsupported", "connect"]
+__version__ = "0.2.0"
+__all__ = [
+    "CommandTimeout",
+    "ConfigError",
+    "LabError",
+    "LinkLost",
+    "ProductFailure",
+    "Unsupported",
+    "WrongData",
+    "connect",
+]
 
 
 def connect(boards: str | PathLike[str] | None = None, bench: str | None = None, via: str | None = None) -> Bench:
     """Lock a bench and log in to its boards. Use the result as a context manager.
 
-    With neither `bench` nor `via`, and no board present, the result is simulated: see `Bench.simulated`.
+    With neither `bench` nor `via`, on a machine that has never reached a listed bench and reaches none now, the
+    result is simulated: see `Bench.simulated`.
     """
     # pytest imports this module at every start, so the libraries behind a bench load only here.
-    from hil.bench.choose import Request, open_bench
+    from hil.bench.choose import Wanted, open_bench
 
-    return open_bench(Request(boards, bench, via))
+    return open_bench(Wanted(boards, bench, via))

@@ -1,10 +1,12 @@
-"""Whose fault it is: the user's, the lab's or the product's."""
+"""The exceptions that hil raises. hil/verdict decides whose fault one is."""
+
+from hil.verdict.parties import Party
 
 
 class HilError(Exception):
     """Trouble that is no verdict on the product. Never an AssertionError, which reports count as one."""
 
-    exit_code: int
+    party: Party
 
     def __init__(self, cause: str, remedy: str = "", *, board: str = "") -> None:
         self.cause, self.remedy, self.board = cause, remedy, board
@@ -15,17 +17,21 @@ class HilError(Exception):
 class ConfigError(HilError):
     """The command line, boards.yaml or a file that it names is wrong."""
 
-    exit_code = 2
+    party = Party.SETUP
 
 
 class Unsupported(ConfigError):
     """This bench cannot do what was asked. In a test, that is a skip."""
 
 
+class UnfitBench(ConfigError):
+    """The bench lacks something that most of a suite needs. In a test, that ends the run."""
+
+
 class LabError(HilError):
     """A board, a cable or the host let the run down."""
 
-    exit_code = 3
+    party = Party.LAB
 
 
 class LinkLost(LabError):
@@ -37,4 +43,18 @@ class CommandTimeout(LabError):
 
 
 class ProductFailure(AssertionError):
-    """The product under test gave a wrong answer, crashed or hung."""
+    """The product under test gave a wrong answer. A lost or stalled board excuses it."""
+
+    party = Party.PRODUCT
+
+
+class WrongData(ProductFailure):
+    """The product reported success but did not do the job. No lab trouble excuses it."""
+
+
+class Hung(ProductFailure):
+    """The product outlived a deadline on a board that still answers."""
+
+
+class KernelPanic(ProductFailure):
+    """A board's kernel panicked while hil waited for it to boot."""

@@ -1,9 +1,10 @@
 """The options of `hil run`. pytest takes the same ones, with --hil- in front."""
 
+from pathlib import Path
 from typing import Any
 
 BENCH_OPTIONS: dict[str, dict[str, Any]] = {
-    "boards": {"metavar": "FILE", "help": "the benches (default: boards.yaml)"},
+    "boards": {"metavar": "FILE", "type": Path, "help": "the benches (default: boards.yaml)"},
     "bench": {
         "action": "append",
         "metavar": "NAME",
@@ -14,7 +15,7 @@ BENCH_OPTIONS: dict[str, dict[str, Any]] = {
 RUN_OPTIONS: dict[str, dict[str, Any]] = BENCH_OPTIONS | {
     "sim": {"action": "store_true", "help": "use the simulator, even if boards are present"},
     "no-sim": {"action": "store_true", "help": "never fall back to the simulator"},
-    "out": {"metavar": "DIR", "help": "where the results go (default: a new folder in hil-results)"},
+    "out": {"metavar": "DIR", "type": Path, "help": "where the results go (default: a new folder in hil-results)"},
     "requirement": {"action": "append", "metavar": "ID", "help": "only tests of the requirements whose ids start so"},
     "soak": {"action": "store_true", "help": "also run the long endurance tests"},
     "shuffle": {"action": "store_true", "help": "run the tests in random order"},
@@ -29,6 +30,7 @@ RUN_OPTIONS: dict[str, dict[str, Any]] = BENCH_OPTIONS | {
     },
     "known-failures": {
         "metavar": "FILE",
+        "type": Path,
         "help": "failures that do not make the run fail, each with a reason and an expiry",
     },
     "fault": {

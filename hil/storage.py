@@ -1,10 +1,14 @@
 """Files that hil keeps on the host."""
 
+import getpass
 import hashlib
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from hil.errors import ConfigError
 
 
 def cache_folder() -> Path:
@@ -18,9 +22,28 @@ def state_folder() -> Path:
 
 
 def _own_folder(variable: str, default: str) -> Path:
-    folder = Path(os.environ.get(variable) or Path.home() / default) / "hil"
+    folder = Path(os.environ.get(variable) or home_folder() / default) / "hil"
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def home_folder() -> Path:
+    """A user with no home, as in a container that is started with a bare uid, gets a private temporary one."""
+    home = Path(os.path.expanduser("~"))
+    if home.is_absolute() and (os.access(home, os.W_OK) or (home / ".ssh").exists()):
+        return home
+    home = Path(tempfile.gettempdir(), f"hil-home-{os.getuid()}")
+    home.mkdir(0o700, exist_ok=True)
+    if home.lstat().st_uid != os.getuid():
+        raise ConfigError(f"you have no home folder, and {home} is another user's", "set HOME to a writable folder")
+    return home
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # the uid has no entry in /etc/passwd
+        return f"uid{os.getuid()}"
 
 
 @contextmanager

@@ -2,31 +2,51 @@
 
 import re
 
-_secrets: list[str] = []
+HIDDEN = "***"
+LONGEST_MESSAGE = 20_000
+_SHORTEST_FRAGMENT = 2
+_secrets: dict[str, str] = {}
+"""Each form of a secret, longest first, and what is shown in its place."""
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 # What moves a terminal's cursor, and what XML or UTF-8 cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
-def keep_secret(secret: str) -> None:
+def keep_secret(secret: str, shown_as: str = HIDDEN) -> None:
     """Have `mask` and `clean` hide this text from now on."""
-    # Tracebacks and reports quote strings, which doubles their backslashes.
-    for form in (secret, repr(secret)[1:-1], repr(secret.encode(errors="replace"))[2:-1]):
-        if form and form not in _secrets:
-            _secrets.append(form)
-    _secrets.sort(key=len, reverse=True)
+    # Tracebacks, test ids and shell commands each quote text in a way of their own.
+    forms = (
+        secret,
+        repr(secret)[1:-1],
+        repr(f'{secret}"')[1:-2],
+        repr(secret.encode(errors="replace"))[2:-1],
+        secret.encode("unicode_escape").decode(),
+        secret.replace("'", "'\"'\"'"),
+    )
+    known = {form: shown_as for form in forms if form} | _secrets
+    _secrets.clear()
+    _secrets.update(sorted(known.items(), key=lambda entry: -len(entry[0])))
 
 
 def mask(text: str) -> str:
+    if not _secrets:
+        return text
+    # One pass, so that a short secret is not looked for in what replaced a long one.
+    text = re.sub("|".join(map(re.escape, _secrets)), lambda found: _secrets[found[0]], text)
+    return _mask_abbreviations(text) if "..." in text else text
+
+
+def _mask_abbreviations(text: str) -> str:
+    """pytest shortens a long value by putting three dots in its middle, which may fall inside a secret."""
     for secret in _secrets:
-        text = text.replace(secret, "***")
+        for length in range(min(len(secret) - 1, 240), _SHORTEST_FRAGMENT - 1, -1):
+            text = text.replace(f"{secret[:length]}...", f"{HIDDEN}...")
+            text = text.replace(f"...{secret[-length:]}", f"...{HIDDEN}")
     return text
 
 
 def mask_bytes(data: bytes) -> bytes:
-    for secret in _secrets:
-        data = data.replace(secret.encode(errors="replace"), b"***")
-    return data
+    return mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
 def without_escapes(text: str) -> str:
@@ -34,14 +54,23 @@ def without_escapes(text: str) -> str:
 
 
 def clean(text: str) -> str:
-    """Hide passwords, drop colours, and spell out control characters."""
+    """Hide secrets, drop colours, spell out control characters, and leave out the middle of a very long text."""
+    if (excess := len(text) - LONGEST_MESSAGE) > 0:
+        half = LONGEST_MESSAGE // 2 - 100
+        text = f"{text[:half]}...\n[{excess + 200:,} characters are left out]\n...{text[-half:]}"
+    return printable(text)
+
+
+def printable(text: str) -> str:
+    """As `clean`, at full length."""
     plain = mask(without_escapes(text)).replace("\r\n", "\n")
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], plain)
 
 
 def last_lines(text: str, count: int = 10) -> str:
     """The end of some output, indented for quoting in a message."""
-    lines = [line for line in clean(text[-8000:].replace("\r", "")).split("\n") if line.strip()]
+    end = mask(text[-16_000:])[-8000:]
+    lines = [line for line in printable(end.replace("\r", "")).split("\n") if line.strip()]
     return "\n".join(f"    {line}" for line in lines[-count:]) or "    (nothing)"
 
 

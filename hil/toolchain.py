@@ -18,6 +18,7 @@ from hil.text import last_lines
 C_SOURCES = Path(__file__).parent / "c"
 COMPILE_TIMEOUT = 300
 OWN_FLAGS = ["-std=gnu99", "-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64"]
+_STRIPPING = ("-s", "-Wl,-s", "-Wl,-S", "-Wl,--strip-all", "-Wl,--strip-debug", "-gsplit-dwarf")
 
 
 class CompileError(ConfigError):
@@ -45,8 +46,9 @@ class Toolchain:
             raise ConfigError(f"{path} does not exist", "run `hil agent --out FOLDER` on a host with the compiler")
         return path
 
-    def run(self, arguments: Iterable[str | Path], what: str, remedy: str) -> str:
-        command = [self._require_compiler(), *self._flags, *map(str, arguments)]
+    def run(self, arguments: Iterable[str | Path], what: str, remedy: str, *, keep_symbols: bool = False) -> str:
+        flags = [flag for flag in self._flags if not (keep_symbols and flag in _STRIPPING)]
+        command = [self._require_compiler(), *flags, *map(str, arguments)]
         try:
             done = subprocess.run(
                 command,

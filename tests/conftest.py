@@ -10,7 +10,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from hil import text
+from tests.support.board import FakeBoard
 from tests.support.console import FakeConsole
+from tests.support.kernel import Kernel
 from tests.support.ssh_server import SshServer
 
 pytest_plugins = ["pytester"]
@@ -38,7 +40,7 @@ def private_home(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     for name in ("XDG_STATE_HOME", "SSH_AUTH_SOCK"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(text, "_secrets", [])
+    monkeypatch.setattr(text, "_secrets", {})
     monkeypatch.chdir(tmp_path)
     return home
 
@@ -50,13 +52,22 @@ class Lab:
         self.folder, self.file, self.parts = folder, folder / "boards.yaml", []
 
     def server(self, **settings):
-        self.parts.append(server := SshServer(**settings))
+        self.parts.append(server := SshServer(self._kernel(), **settings))
         return server
 
     def console(self, **settings):
-        (folder := self.folder / f"adapter{len(self.parts)}").mkdir()
-        self.parts.append(console := FakeConsole(folder, **settings))
+        self.parts.append(console := FakeConsole((kernel := self._kernel()).folder, kernel, **settings))
         return console
+
+    def whole_board(self, name="rc", *, ways="ssh serial", power=False, readable_log=True, **entries):
+        """Returns it, and its entry for boards.yaml."""
+        self.parts.append(made := FakeBoard(self.folder / name, readable_log))
+        quick = {"silence_timeout": 3, "connect_timeout": 5, "boot_timeout": 10, "power": made.power if power else None}
+        parts = [{"ssh": made.server, "serial": made.console}[way] for way in ways.split()]
+        return made, self.board(*parts, role=name[:2], name=name, **quick | entries)
+
+    def _kernel(self):
+        return Kernel(self.folder / f"part{len(self.parts)}")
 
     def board(self, *ways, role="rc", name=None, **entries):
         board = {
@@ -95,6 +106,31 @@ def run_hil(*arguments, timeout=300, **options):
     done.output = done.stdout + done.stderr
     assert "Traceback" not in done.output, done.output
     return done
+
+
+HUB = {"cc": "cc"}
+_FOR_EVERY_TEST = """import os, subprocess, sys, time, allure, pytest, hil
+def order(board, *words): subprocess.run([sys.executable, "-S", f"{board}/order.py", *words], check=True)
+def first_time(name="seen"): return not os.path.exists(name) and not open(name, "w").close()
+def stall(board): board.run("kill -STOP $PPID; sleep 1.3; kill -CONT $PPID")
+"""
+
+
+def write_tests(text):
+    """They can give an `order` to a whole board, and `stall` a board's hub."""
+    Path("test_own.py").write_text(_FOR_EVERY_TEST + text)
+    return "test_own.py"
+
+
+def run_tests(text, *options, **settings):
+    """Returns the exit code and each attempt's outcome. The results are in `out`."""
+    done = run_hil("run", write_tests(text), "--out", "out", *options, **settings)
+    print(done.output)
+    return done.returncode, outcomes("out")
+
+
+def messages(folder="out"):
+    return [test["message"] for test in results(folder)["tests"]]
 
 
 def results(folder):

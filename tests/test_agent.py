@@ -147,7 +147,7 @@ def test_host_without_the_compiler_uses_a_prebuilt_agent(lab, sdk):
 
 @pytest.mark.parametrize(
     ("change", "status", "cause"),
-    [({"include": []}, 2, "sdk.include"), ({"lib": []}, 2, "sdk.lib"), ({"deploy": []}, 3, "needs libown.so")],
+    [({"include": []}, 2, "sdk.include"), ({"lib": []}, 2, "sdk.lib"), ({"deploy": []}, 2, "needs libown.so")],
 )
 def test_incomplete_sdk_is_no_product_failure(lab, sdk, change, status, cause):
     lab.write({"rc": lab.board(lab.server())}, sdk=sdk | change)

@@ -213,7 +213,7 @@ def test_board_without_a_checksum_tool_is_told_so(lab, tmp_path):
     ],
 )
 def test_program_that_does_not_start_is_explained(lab, flags, entries, cause):
-    with pytest.raises(hil.LabError, match=cause):
+    with pytest.raises(hil.LabError if "workdir" in entries else hil.ConfigError, match=cause):
         hil.connect(lab.write({"rc": lab.board(lab.server(), **entries)}, sdk={"cc": f"cc {flags}"}))
 
 

@@ -2,7 +2,6 @@
 
 import json
 import zipfile
-from argparse import Namespace
 from datetime import date
 from pathlib import Path
 
@@ -13,11 +12,11 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hil.apis.cascade import API
 from hil.bench.api import all_apis
 from hil.bench.suite_identity import suite_hash
+from hil.certificate.issue import issue
 from hil.certificate.package import write_package
 from hil.certificate.release import find_release
 from hil.certificate.verdict import assess
 from hil.cli import main
-from hil.cli.certify import _pack, _Sitting
 from hil.results.known import Listed
 from hil.results.model import read_run
 from tests.conftest import run_hil
@@ -41,9 +40,7 @@ def run(simulated):
 
 @pytest.fixture
 def files(run):
-    sitting = _Sitting()
-    sitting.run, sitting.logs = run, {"logs/rc.log": b"a log"}
-    _pack(sitting, Namespace(out=Path("c.zip")), KEY, Listed())
+    issue(Path("c.zip"), run, {"logs/rc.log": b"a log"}, KEY, Listed())
     Path("key.pub").write_bytes(
         KEY.public_key().public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
     )

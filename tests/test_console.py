@@ -81,7 +81,7 @@ def test_output_that_looks_like_a_panic_is_only_output(lab, sdk):
     with hil.connect(lab.write({"rc": lab.board(lab.console())}, sdk=sdk), bench="desk") as bench:
         line = "[    1.000000] Kernel panic - not syncing"
         assert bench.rc.run(["printf", r"%s\r\n", line]).stdout == line + "\r\n"
-        assert bench.rc.console_log.events == []
+        assert not bench.rc.console_log.has_sightings
 
 
 @pytest.mark.parametrize(

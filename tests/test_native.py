@@ -3,25 +3,14 @@
 import os
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.conftest import hil_command, needs_compiler, outcomes, results, run_hil
-from tests.support.simulated_lab import simulated_entries
+from tests.conftest import needs_compiler, outcomes, results, run_hil
+from tests.support.simulated_lab import run_on_simulated_boards
 
 pytestmark = needs_compiler
-
-
-def run_on_simulated_boards(lab, api, way, *command):
-    entries = simulated_entries(api, lab.folder / "sdk")
-    names = ["rc", "ep0", "ep1"] if api == "cascade" else ["rc"]
-    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # a socket's path has a limit
-        env = {"HIL_SIM_SOCKET": f"{short}/socket"}
-        boards = {name: lab.board(way(), role=name[:2], name=name, env=env | {"HIL_SIM_BOARD": name}) for name in names}
-        lab.write(boards, **entries)
-        return run_hil("sim", "exec", "--api", api, "--socket", env["HIL_SIM_SOCKET"], "--", *hil_command(*command))
 
 
 @pytest.mark.parametrize("api", ["cascade", "nnie", "hiva", "hccl", "addcustom"])
@@ -46,7 +35,7 @@ def test_suite_passes_over_serial(lab):
 
 def test_simulated_libraries_on_a_board_cannot_be_certified(lab):
     done = run_on_simulated_boards(lab, "nnie", lab.server, "certify", "--out", "c.zip")
-    assert done.returncode == 2 and "simulation cannot be certified" in done.stderr and not Path("c.zip").exists()
+    assert done.returncode == 2 and "simulation cannot be certified" in done.output and not Path("c.zip").exists()
 
 
 def test_program_without_a_simulation_says_what_to_do_and_a_full_folder_is_spared():

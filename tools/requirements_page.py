@@ -2,6 +2,7 @@
 
 from hil.bench.api import all_apis
 from hil.cli.listing import collect, tests_by_requirement
+from hil.run_request import RunRequest
 
 INTRODUCTION = """# Requirements
 
@@ -17,7 +18,7 @@ A crash, a hang, an undocumented code, or a success that did not do the job fail
 
 
 def page() -> str:
-    tests, lines = tests_by_requirement(collect([], ["--hil-soak"])), [INTRODUCTION]
+    tests, lines = tests_by_requirement(collect(RunRequest(soak=True))), [INTRODUCTION]
     for api in sorted(all_apis(), key=lambda api: -len(api.catalogue)):
         lines += [
             f"\n## {api.name}: {api.title}\n",

@@ -13,7 +13,12 @@ Item = TypeVar("Item")
 
 
 class MissingFromSdk(ProductFailure):
-    """A header or library lacks a name. Only the tests that need it fail."""
+    """A header or library lacks a name. It is the product's fault only if the API's document has that name."""
+
+    def __init__(self, message: str, name: str) -> None:
+        """`name` is spelt as `Abi.names` spells it."""
+        super().__init__(message)
+        self.name = name
 
 
 @dataclass(eq=False)
@@ -73,7 +78,9 @@ class Struct(CType):
     members: dict[str, Member] = field(default_factory=dict)
 
     def member(self, name: str) -> Member:
-        return self.members.get(name) or _find(self.members, name, f"{self.name} has no member")
+        if name not in self.members:
+            raise MissingFromSdk(f"{self.name} has no member {name}", f"{self.name}.{name}")
+        return self.members[name]
 
 
 @dataclass(eq=False)
@@ -98,12 +105,19 @@ class Abi:
     constants: dict[str, int] = field(default_factory=dict)
     functions: dict[str, Function] = field(default_factory=dict)
 
+    def names(self) -> set[str]:
+        """Its types, constants and functions; each `struct.member`; and each `function/number of arguments`."""
+        structs = [kind for kind in self.types.values() if isinstance(kind, Struct)]
+        members = [f"{struct.name}.{member}" for struct in structs for member in struct.members]
+        counts = [f"{name}/{len(function.parameters)}" for name, function in self.functions.items()]
+        return {*self.types, *self.constants, *self.functions, *members, *counts}
+
     def type(self, name: str) -> CType:
         return _find(self.types, name, "the headers do not define the type")
 
     def struct(self, name: str) -> Struct:
         if not isinstance(found := self.type(name), Struct):
-            raise MissingFromSdk(f"{name} is not a struct in the headers")
+            raise MissingFromSdk(f"{name} is not a struct in the headers", name)
         return found
 
     def constant(self, name: str) -> int:
@@ -115,7 +129,7 @@ class Abi:
     def capacity(self, struct: str, member: str) -> int:
         """The bound of an array in a struct."""
         if not isinstance(found := self.struct(struct).member(member).type, Array):
-            raise MissingFromSdk(f"{struct}.{member} is not an array in the headers")
+            raise MissingFromSdk(f"{struct}.{member} is not an array in the headers", f"{struct}.{member}")
         return found.count
 
 
@@ -140,4 +154,4 @@ def _find(known: Mapping[str, Item], name: str, complaint: str) -> Item:
     try:
         return known[name]
     except KeyError:
-        raise MissingFromSdk(f"{complaint} {name}") from None
+        raise MissingFromSdk(f"{complaint} {name}", name) from None

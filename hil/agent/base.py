@@ -16,9 +16,8 @@ from hil.agent.journal import Call, CallContext, NameResult, plain_result
 from hil.agent.pattern import Pattern
 from hil.agent.stubs import callback_number, callback_type
 from hil.agent.view import Block, View, address_of, assign, decode, fitted, is_blank, show, type_of
-from hil.board.process import Process, describe_exit
-from hil.errors import ProductFailure
-from hil.text import last_lines
+from hil.board.process import Process
+from hil.errors import Hung, ProductFailure
 
 CALLBACK = 1  # HIL_CALLBACK of hil/c/agent.h
 _ALIGNMENT = 16
@@ -27,10 +26,6 @@ _SHOWN_BYTES = 16
 
 class Crashed(ProductFailure):
     """The process ended inside the product's code."""
-
-
-class Hung(ProductFailure):
-    """A call outlived its deadline on a board that still answers."""
 
 
 class PendingCall:
@@ -46,10 +41,8 @@ class PendingCall:
         return self.done or self._agent._await(self, timeout)
 
     def result(self, timeout: float | None = None) -> Any:
-        context = self._agent.context
-        timeout = context.deadline(self.record.function, timeout or context.call_timeout)
+        timeout = timeout or self._agent.context.call_timeout
         if not self.returned_within(timeout):
-            context.hung.add(self.record.function)
             self._agent.process.kill()
             self.record.result = "hung"
             raise Hung(f"{self.record} did not return within {timeout:g} s")
@@ -59,7 +52,7 @@ class PendingCall:
         kind = self._result_type
         self._value = self._arguments[-1] if isinstance(kind, Struct) else from_number(kind, number)
         self.done, self.record.seconds = True, seconds
-        self._agent.context.returned(self.record)
+        self.record.succeeded = not self._value
         self.record.result = self._agent.name_result(self.record.function, self._value)
         if self.check:
             try:
@@ -83,6 +76,8 @@ class Agent(ABC):
         self._next = self._end = 0
         self._holding = False
         self._last_call: Call | None = None
+        self.reserved = 0
+        """How many bytes the test has had allocated in this process."""
 
     @property
     def busy(self) -> bool:
@@ -133,6 +128,7 @@ class Agent(ABC):
         else:
             if self._next + size > self._end:
                 self._next, self._end = self._reserve(size)
+                self.reserved += self._end - self._next
             address, self._next = self._next, self._next + size
         view = View(self, kind, address, Block(partial(self._free[size].append, address)))
         if isinstance(kind, Struct):
@@ -145,7 +141,7 @@ class Agent(ABC):
         """An object of the type that a parameter points to."""
         parameters = self.abi.function(function).parameters
         if position >= len(parameters) or not isinstance(kind := parameters[position], Pointer):
-            raise MissingFromSdk(f"parameter {position + 1} of {function} is not a pointer in the headers")
+            raise MissingFromSdk(f"parameter {position + 1} of {function} is not a pointer in the headers", function)
         return self.new(kind.target, value, spare=0, **members)
 
     def buffer(self, content: int | bytes) -> View:
@@ -231,10 +227,10 @@ class Agent(ABC):
     def _begin(self, name: str, arguments: Sequence[object], *, on_thread: bool) -> PendingCall:
         function = self.abi.function(name)
         if len(arguments) != len(function.parameters):
-            count = len(function.parameters)
-            raise MissingFromSdk(f"{name} takes {count} arguments in the headers, not {len(arguments)}")
+            declared, given = len(function.parameters), len(arguments)
+            raise MissingFromSdk(f"{name} takes {declared} arguments in the headers, not {given}", f"{name}/{given}")
         if not self._is_linked(index := self._indexes[name]):
-            raise MissingFromSdk(f"no library on {self.process.board} exports {name}")
+            raise MissingFromSdk(f"no library on {self.process.board} exports {name}", name)
         values: list[Any] = []
         numbers, shown, outputs = [], [], []
         for position, (kind, value) in enumerate(zip(function.parameters, arguments, strict=True)):
@@ -275,14 +271,14 @@ class Agent(ABC):
         result = function(*arguments)
         return to_number(signature.result, result) if signature.result.size else 0
 
-    def _crash(self, status: int) -> Crashed:
+    def describe_end(self) -> str:
+        """Of a process that has ended: how, and in which call."""
         calls = list(self._pending.values())
         running = [call for call in calls if not call.on_thread][:1] or calls[-1:]  # the main thread goes in order
         when = f"after {self._last_call}" if self._last_call else "as it started"
         for call in running:
-            call.record.result, when = "crashed", f"in {call.record}"
-        printed = f"\n  It printed:\n{last_lines(log, 5)}" if (log := self.process.log).strip() else ""
-        return Crashed(f"the process on {self.process.board} {describe_exit(status)} {when}{printed}")
+            call.record.result, when = call.record.result or "crashed", f"in {call.record}"
+        return self.process.describe_end(when)
 
 
 def to_number(kind: CType, value: Any) -> int:

@@ -33,7 +33,13 @@ class AgentBuild:
 
     @cached_property
     def abi(self) -> Abi:
-        return read_abi(self.probe)
+        abi = read_abi(self.probe)
+        if self._interface.functions and not abi.functions:
+            raise ConfigError(
+                f"the compiled headers show none of the API's functions, such as {self._interface.functions[0]}",
+                "check sdk.include, and that no option in sdk.cc or sdk.cflags removes debugging information",
+            )
+        return abi
 
     @cached_property
     def probe(self) -> Path:
@@ -124,7 +130,8 @@ class AgentBuild:
         while True:
             out.with_suffix(".c").write_text(self._includes + '#line 1 "hil-probe"\n' + "\n".join(lines) + "\n")
             try:
-                self._toolchain.run([*flags, out.with_suffix(".c"), "-o", out], "the SDK's headers", _HEADER_REMEDY)
+                arguments = [*flags, f"{out}.c", "-o", str(out)]
+                self._toolchain.run(arguments, "the SDK's headers", _HEADER_REMEDY, keep_symbols=True)
                 return
             except CompileError as error:
                 # One missing name stops the whole probe; only the tests that need it should suffer.

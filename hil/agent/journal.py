@@ -15,6 +15,9 @@ class Call:
     began: float = field(default_factory=time.time)
     result: str | None = None
     """None until it returns."""
+    succeeded: bool = False
+    """Whether it returned 0 or nothing."""
+    started_at: float = field(default_factory=time.monotonic)
     seconds: float = 0
     """On the board's clock."""
     helper: bool = False
@@ -53,15 +56,6 @@ class CallContext:
 
     call_timeout: float
     journal: Journal = field(default_factory=Journal)
-    hung: set[str] = field(default_factory=set)
-    _slowest: dict[str, float] = field(default_factory=dict)
-
-    def returned(self, call: Call) -> None:
-        self._slowest[call.function] = max(self._slowest.get(call.function, 0), call.seconds)
-
-    def deadline(self, function: str, allowed: float) -> float:
-        """A function that has hung gets less time afterwards, so that one fault does not take all night."""
-        return min(allowed, 5 + 5 * self._slowest.get(function, 0)) if function in self.hung else allowed
 
 
 NameResult = Callable[[str, object], str]

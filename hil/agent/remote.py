@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Sequence
 
 from hil.agent.abi import Abi
-from hil.agent.base import Agent, Hung, PendingCall
+from hil.agent.base import Agent, Crashed, PendingCall
 from hil.agent.journal import CallContext
 from hil.agent.pattern import Pattern
 from hil.agent.view import View, address_of, type_of
 from hil.board.hub_session import HubProcess
-from hil.errors import LabError
+from hil.errors import Hung, LabError
 from hil.transport.wire import Message, encode
 
 REPLY, RESERVE, WRITE, FILL, LOAD, READ, SUM, CALL, CALL_ON_THREAD, RETURNED, CALLBACK, ANSWER, EXIT = range(13)
@@ -29,9 +29,21 @@ class RemoteAgent(Agent):
         self._replies: deque[Message] = deque()
         self._prefetching: deque[int] = deque()
         self._prefetched: dict[int, bytes] = {}
-        (start, size), missing = self._reply()[1:]
+        self._missing: set[int] = set()
+        self._stubs_address = 0
+
+    def await_greeting(self) -> None:
+        """Before anything else. Raises Crashed if the process does not get as far as `main`."""
+        (start, size, self._stubs_address), missing = self._reply()[1:]
         self._next, self._end = start + -start % 16, start + size
         self._missing = {int.from_bytes(missing[at : at + 2], "little") for at in range(0, len(missing), 2)}
+
+    def function_addresses(self) -> dict[str, int]:
+        """Where the loader has bound each function. See HilStub in hil/c/agent.h."""
+        size = self.abi.pointer_size
+        targets = self.read_many([(self._stubs_address + (2 * at + 1) * size, size) for at in self._indexes.values()])
+        addresses = (int.from_bytes(target, self.abi.byteorder) for target in targets)
+        return dict(zip(self._indexes, addresses, strict=True))
 
     def write(self, address: int, data: bytes) -> None:
         self._prefetched.clear()
@@ -77,6 +89,7 @@ class RemoteAgent(Agent):
         return [self._reply(self.context.call_timeout + size / 2**20)[1][0] for _, size in ranges]
 
     def exit(self) -> None:
+        self.process.asked_to_end = True
         self._request(EXIT, ())
         self._flush()
         if not self.process.ended_within(self.context.call_timeout):
@@ -87,7 +100,7 @@ class RemoteAgent(Agent):
         size = max(size + 16, _RESERVE)
         self._request(RESERVE, (size,))
         if not (start := self._reply()[1][0]):
-            raise LabError(f"cannot allocate {size:,} bytes", "free some memory there", board=self.process.board)
+            raise MemoryError(f"{self.process.board} cannot allocate {size:,} bytes")
         return start + -start % 16, start + size
 
     def _is_linked(self, index: int) -> bool:
@@ -149,7 +162,7 @@ class RemoteAgent(Agent):
     def _handle_one(self, timeout: float) -> bool:
         if (message := self._job.receive(timeout)) is None:
             if self._job.status is not None:
-                raise self._crash(self._job.status)
+                raise Crashed(self.describe_end())
             return False
         op, numbers, blob = message
         if op == RETURNED:

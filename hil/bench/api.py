@@ -1,42 +1,35 @@
 """What hil must know of an API. A package registers an instance under the entry point group `hil.apis`."""
 
-from __future__ import annotations
-
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hil.agent.abi import Interface
+from hil.bench.base import ApiOnBench
 from hil.bench.catalogue import Requirement, read_catalogue
-from hil.config.schema import Section
+from hil.bench.simulated import SimBench
 from hil.errors import ConfigError
 from hil.registry import api_entries
+from hil.sim.mutant import Mutant
 from hil.text import did_you_mean
 
 if TYPE_CHECKING:
-    from hil.bench.base import Bench
-    from hil.bench.simulated import SimBench
-    from hil.config.schema import BenchConfig
-    from hil.sim.mutant import Mutant
     from hil.sim.native.sdk import NativeSdk
     from hil.sim.native.server import Admit
 
 BUNDLED_SUITES = Path(__file__).parent.parent / "suites"
 
 
-class Api(ABC):
-    name: str
+class Api(ApiOnBench):
+    """Adds its suite and its simulator."""
+
     title: str
     suite: Path
     """The folder of its tests. An API that is only a binding leaves this and the next unset."""
     catalogue_file: Path
-    settings_schema: type[Section] = Section
-    """What a bench's `settings` may hold."""
-    versions: tuple[str, ...] = ("1",)
-    """Oldest first."""
+    asserts_only_on_data = False
+    """True if its binding checks every code itself, so that no lab trouble can make an `assert` of its suite fail."""
     codes: Mapping[str, str] = {}
     """Each documented return code, and how a lab can get to see it."""
     model_names: tuple[str, ...] = ()
@@ -52,16 +45,11 @@ class Api(ABC):
     def catalogue(self) -> dict[str, Requirement]:
         return read_catalogue(self.catalogue_file) if self.has_suite else {}
 
-    def interface(self, config: BenchConfig) -> Interface | None:
-        """The C names that the agent must be built for, if the API has any."""
-        return None
-
-    def check(self, config: BenchConfig) -> None:  # noqa: B027
-        """Raise ConfigError if a bench cannot serve this API as it is written."""
-
-    def product_files(self, bench: Bench) -> list[str]:
-        """Files on the RC that tell one version of the product from another, besides its libraries."""
-        return []
+    @cached_property
+    def documented_names(self) -> set[str]:
+        """The C names that the API's document gives, as its simulator declares them."""
+        with self.sim_bench() as bench:
+            return bench.abi.names()
 
     def least_bench(self, version: str) -> Mapping[str, int]:
         """Settings for the least simulated bench that can be certified. What passes there is required."""
@@ -78,23 +66,19 @@ class Api(ABC):
     def simulate(self, settings: Mapping[str, int]) -> SimBench:
         """`settings` has a value for each of `sim_settings`."""
 
-    def native_sdk(self) -> NativeSdk:
+    def native_sdk(self) -> "NativeSdk":
         """The headers and libraries that `hil sim sdk` writes."""
         from hil.sim.native.sdk import NativeSdk
 
         return NativeSdk()
 
-    def serve_natively(self, bench: SimBench) -> Admit:
+    def serve_natively(self, bench: SimBench) -> "Admit":
         """Make a simulated bench ready for real programs."""
         return lambda _process, _function: True
 
     def mutants(self) -> Sequence[Mutant]:
         """Faults and lawful variations that can be seeded into the simulator, to prove the suite."""
         return ()
-
-    @abstractmethod
-    def session(self, bench: Bench) -> AbstractContextManager[object]:
-        """What the fixture of this name gives one test, from a clean state."""
 
 
 @cache

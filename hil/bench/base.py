@@ -1,20 +1,78 @@
-"""What tests can ask of a bench, real or simulated."""
+"""What tests can ask of a bench, real or simulated, and the life cycle that every bench goes through."""
 
+import math
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from enum import Enum, auto
 from typing import Any, Self
 
-from hil.agent.abi import Abi
+from hil.agent.abi import Abi, Interface
 from hil.agent.base import Agent
 from hil.agent.journal import CallContext, Journal, Measurement
-from hil.bench.api import Api
 from hil.bench.model import Model
+from hil.bench.witness import Witness
 from hil.board.base import Board, Executable
 from hil.board.process import Process
 from hil.clock import Clock
-from hil.config.schema import BenchConfig
-from hil.errors import Unsupported
+from hil.config.schema import BenchConfig, Section
+from hil.errors import LabError, UnfitBench, Unsupported
+from hil.log import Log
+from hil.text import clean
+from hil.verdict.facts import FaultStarted
+from hil.verdict.judge import Ruling
+
+
+class Purpose(Enum):
+    """What a bench is brought up for. Each needs more than the one before."""
+
+    SCRIPT = auto()
+    TESTS = auto()
+    API_TESTS = auto()
+
+
+Step = Callable[[str, Callable[[], object]], bool]
+"""Takes one named step of bringing a bench up, and returns whether the next can follow."""
+
+
+def just_do(_name: str, action: Callable[[], object]) -> bool:
+    action()
+    return True
+
+
+def tell(message: str) -> None:
+    print(clean(message), file=sys.stderr, flush=True)
+
+
+class ApiOnBench(ABC):
+    """What a bench must know of its API. Subclass `hil.bench.api.Api`, which has the rest."""
+
+    name: str
+    settings_schema: type[Section] = Section
+    """What a bench's `settings` may hold."""
+    versions: tuple[str, ...] = ("1",)
+    """Oldest first."""
+    main_model = ""
+    """The model that most of its suite needs. Without it a run ends, where it would otherwise skip nearly all."""
+
+    def interface(self, config: BenchConfig) -> Interface | None:
+        """The C names that the agent must be built for, if the API has any."""
+        return None
+
+    def check(self, config: BenchConfig) -> None:  # noqa: B027
+        """Raise ConfigError if a bench cannot serve this API as it is written."""
+
+    def first_call(self, bench: "Bench", board: Board) -> None:  # noqa: B027
+        """Before any test, do what every user of the API does first. Raise ConfigError for a missing tool."""
+
+    def product_files(self, bench: "Bench") -> list[str]:
+        """Files on the RC that tell one version of the product from another, besides its libraries."""
+        return []
+
+    @abstractmethod
+    def session(self, bench: "Bench") -> AbstractContextManager[object]:
+        """What the fixture of this name gives one test, from a clean state."""
 
 
 class Bench(ABC):
@@ -22,7 +80,7 @@ class Bench(ABC):
     why_simulated = ""
 
     def __init__(
-        self, name: str, config: BenchConfig, api: Api, boards: Mapping[str, Board], clock: Clock, settings: Any
+        self, name: str, config: BenchConfig, api: ApiOnBench, boards: Mapping[str, Board], clock: Clock, settings: Any
     ) -> None:
         self.name, self.config, self.api, self.boards, self.clock = name, config, api, boards, clock
         self.settings = settings
@@ -38,7 +96,14 @@ class Bench(ABC):
         self.kept: list[Process] = []
         """Processes that outlive a test that passes, such as a service."""
         self.models = {name: Model(name, model, self.rc.path("models")) for name, model in config.models.items()}
-        self._deployed: set[tuple[str, str]] = set()
+        self.witness = Witness(list(boards.values()), self.calls)
+        self.notify: Callable[[str], object] = tell
+        self.down: LabError | None = None
+        """Why it could not be brought up or recovered. Every attempt then ends with this."""
+        self.via = ""
+        self.identity: dict[str, str] = {}
+        self.notes: set[str] = set()
+        """What whoever reads the results should know of this bench."""
 
     def __enter__(self) -> Self:
         return self
@@ -53,13 +118,20 @@ class Bench(ABC):
     def journal(self) -> Journal:
         return self.calls.journal
 
+    @property
+    def logs(self) -> dict[str, Log]:
+        return {
+            name: log for board in self.boards.values() if board.config.has_login for name, log in board.logs.items()
+        }
+
     def model(self, name: str) -> Model:
         """The model, deployed on the RC."""
         if name not in self.models:
-            raise Unsupported(f"the bench has no model '{name}'", f"add models.{name}")
-        if (self.rc.name, f"models/{name}") not in self._deployed:
+            error = UnfitBench if name == self.api.main_model else Unsupported
+            raise error(f"the bench has no model '{name}'", f"add models.{name}")
+        if f"models/{name}" not in self.rc.deployed:
             self.rc.put_all(self.models[name].files())
-            self._deployed.add((self.rc.name, f"models/{name}"))
+            self.rc.deployed.add(f"models/{name}")
         return self.models[name]
 
     def model_size(self, model: Model) -> int:
@@ -85,19 +157,22 @@ class Bench(ABC):
         """Deploy one of the bench's `programs`, and start it."""
         self.require_program(name)
         path = board.path(f"bin/{name}")
-        if (board.name, path) not in self._deployed:
+        if path not in board.deployed:
             self._deploy_program(board, name, path)
-            self._deployed.add((board.name, path))
-        return board.start(board.program(path, *arguments), name=name)
+            board.deployed.add(path)
+        self.witness.watch(process := board.start(board.program(path, *arguments), name=name))
+        return process
 
     def check_started(self, board: Board, name: str, process: Process) -> None:  # noqa: B027
-        """After a program has failed: raise LabError if it never got as far as running."""
+        """After a program has failed: raise ConfigError if it never got as far as running."""
 
     @contextmanager
     def fault(self, name: str) -> Iterator[None]:
         """Cause one of the bench's `faults` for the length of the block."""
         if name not in self.config.faults:
             raise Unsupported(f"the bench has no fault '{name}'", f"add faults.{name}, with start and stop")
+        self.observe()  # the fault excuses nothing that came before it
+        self.witness.report(FaultStarted(name))
         try:
             self._switch_fault(name, on=True)
             yield
@@ -111,7 +186,41 @@ class Bench(ABC):
     def measure(
         self, name: str, value: float, unit: str, *, low: float | None = None, high: float | None = None
     ) -> None:
-        self.journal.measurements.append(Measurement(name, value, unit, low, high))
+        """A value that is infinite or not a number can be neither plotted nor stored, so it is recorded as text."""
+        if not math.isfinite(value):
+            self.record(name, f"{value} {unit}")
+            return
+        low, high = (None if bound is None or not math.isfinite(bound) else float(bound) for bound in (low, high))
+        self.journal.measurements.append(Measurement(clean(name), float(value), clean(unit), low, high))
+
+    # The life cycle. A simulated bench needs no bringing up, loses no board, and has nothing to recover.
+
+    def prepare_for_tests(self, purpose: Purpose) -> None:  # noqa: B027
+        """Bring it up, by its power commands if need be. Raises ConfigError; lab trouble only sets `down`."""
+
+    def begin_attempt(self) -> None:
+        self.witness.begin_attempt()
+
+    def observe(self) -> None:
+        """Ask the boards what has happened, and tell the witness."""
+        self.note_what_is_known()
+
+    def note_what_is_known(self) -> None:
+        """The same without asking, for when there is no time."""
+        self.witness.note_ended_processes()
+
+    def diagnose(self) -> None:  # noqa: B027
+        """Find out what became of each board that was lost."""
+
+    def end_attempt(self, ruling: Ruling) -> None:
+        if ruling.outcome in ("passed", "skipped"):
+            self.end_test()
+        else:
+            self.reset()
+        self.witness.note_ended_processes()
+
+    def recover(self) -> None:  # noqa: B027
+        """Do what the last ruling asked for. Trouble only sets `down`."""
 
     def end_test(self) -> None:
         self.kept = [process for process in self.kept if not process.ended]

@@ -1,15 +1,11 @@
 """Pick the bench for a run, or fall back to the simulator."""
 
 import os
-import sys
-import threading
-import time
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 from hil.bench.api import find_api
-from hil.bench.base import Bench
+from hil.bench.base import Bench, Purpose, tell
 from hil.config.load import Lab, load_lab
 from hil.config.schema import DEFAULT_API
 from hil.errors import ConfigError, LabError
@@ -17,31 +13,29 @@ from hil.errors import ConfigError, LabError
 if TYPE_CHECKING:
     from hil.bench.real import RealBench
 
-PRESENCE_TIMEOUT = 2.0
-
 
 @dataclass(frozen=True)
-class Request:
+class Wanted:
     boards: str | os.PathLike[str] | None = None
     bench: str | None = None
     via: str | None = None
     sim: bool | None = None
-    """None falls back to the simulator if no board is present."""
+    """None falls back to the simulator on a machine that has never reached a listed bench, and reaches none now."""
 
 
-def choose(request: Request) -> "RealBench | str":
+def choose(wanted: Wanted) -> "RealBench | str":
     """A bench, not yet connected; or why the simulator is to be used."""
-    if request.via not in (None, "ssh", "serial"):
-        raise ConfigError(f"via is '{request.via}'", "use ssh or serial")
-    if request.sim:
-        if request.bench or request.via:
+    if wanted.via not in (None, "ssh", "serial"):
+        raise ConfigError(f"via is '{wanted.via}'", "use ssh or serial")
+    if wanted.sim:
+        if wanted.bench or wanted.via:
             raise ConfigError("--sim cannot go with --bench or --via", "leave one out")
-        if request.boards:
-            load_lab(request.boards)  # a wrong file is an error all the same
+        if wanted.boards:
+            load_lab(wanted.boards)  # a wrong file is an error all the same
         return "it was asked for with --sim"
-    lab = load_lab(request.boards)
-    may_fall_back = request.sim is None and not request.via
-    if not request.bench and not lab.benches:
+    lab = load_lab(wanted.boards)
+    may_fall_back = wanted.sim is None and not wanted.via
+    if not wanted.bench and not lab.benches:
         reason = (
             f"{lab.document.path} lists no bench"
             if lab.document.lines or lab.document.path.exists()
@@ -52,79 +46,45 @@ def choose(request: Request) -> "RealBench | str":
         raise ConfigError(reason, "`hil init` writes an example; --boards names another file")
     from hil.bench.real import RealBench
 
-    if request.bench or (len(lab.benches) == 1 and not may_fall_back):
-        return RealBench(lab, request.bench or next(iter(lab.benches)), request.via)
-    presence = _presence(lab)
-    candidates = [name for name, boards in presence.items() if all(boards)]
-    if not (candidates := candidates or [name for name, boards in presence.items() if any(boards)]):
+    if wanted.bench or (len(lab.benches) == 1 and not may_fall_back):
+        return RealBench(lab, wanted.bench or next(iter(lab.benches)), wanted.via)
+    if not (candidates := _candidates(lab)):
         reason = f"no board of {', '.join(lab.benches)} is present"
         if lab.unset:
             reason += f" ({', '.join(sorted(set(lab.unset.values())))} not set)"
         if may_fall_back:
             return reason
         raise LabError(reason, "check their power and cables; `hil doctor` tells more")
-    for name in candidates:
-        if len(candidates) > 1 and (bench := RealBench(lab, name, request.via)).lock.try_acquire():
-            return bench
-    return RealBench(lab, candidates[0], request.via)
+    benches = (RealBench(lab, name, wanted.via) for name in candidates if len(candidates) > 1)
+    chosen = next((bench for bench in benches if bench.lock.try_acquire()), None)
+    chosen = chosen or RealBench(lab, candidates[0], wanted.via)
+    chosen.was_named = False
+    return chosen
 
 
-def open_bench(request: Request) -> Bench:
-    chosen = choose(request)
+def open_bench(wanted: Wanted) -> Bench:
+    chosen = choose(wanted)
     if isinstance(chosen, str):
-        listed = load_lab(request.boards).benches.values()
+        listed = load_lab(wanted.boards).benches.values()
         simulated = find_api(next((bench.api for bench in listed), DEFAULT_API)).sim_bench()
         simulated.why_simulated = chosen
         tell(f"SIMULATED: {chosen}")
         return simulated
     try:
-        chosen.lock.acquire(tell)
-        chosen.connect()
+        chosen.bring_up(Purpose.SCRIPT)
     except BaseException:
         chosen.close()
         raise
     return chosen
 
 
-def tell(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+def _candidates(lab: Lab) -> list[str]:
+    """Those that are wholly there; or else partly; or else dark, but known to this machine."""
+    from hil.bench import presence
 
-
-def _presence(lab: Lab) -> dict[str, list[bool]]:
-    """For each bench, whether each board that has a way in is there. All are tried at once."""
-    from hil.bench.places import coordinator_answers
-    from hil.transport import port, ssh_route
-
-    found: set[tuple[str, str]] = set()
-    errors: list[Exception] = []
-    probes = []
-    for name, bench in lab.benches.items():
-        for board_name, board in bench.boards.items():
-            at = ("benches", name, "boards", board_name)
-            if board.labgrid:
-                probes.append(((name, board_name), partial(coordinator_answers, board.labgrid)))
-            if board.serial and (*at, "serial", "port") not in lab.unset:
-                probes.append(((name, board_name), partial(port.exists, board.serial)))
-            if board.ssh and not {(*at, "ssh", "host"), (*at, "ssh", "port")} & lab.unset.keys():
-                probes.append(((name, board_name), partial(ssh_route.answers, board.ssh)))
-
-    def ask(board: tuple[str, str], probe: partial[bool]) -> None:
-        try:
-            if board not in found and probe(PRESENCE_TIMEOUT):
-                found.add(board)
-        except ConfigError as error:
-            errors.append(error)
-
-    threads = [(board, threading.Thread(target=ask, args=(board, probe), daemon=True)) for board, probe in probes]
-    for _, thread in threads:
-        thread.start()
-    deadline = time.monotonic() + PRESENCE_TIMEOUT + 1  # a name lookup has no timeout of its own
-    for key, thread in threads:
-        if key not in found:
-            thread.join(max(deadline - time.monotonic(), 0))
-    if errors:
-        raise errors[0]
-    return {
-        name: [(name, board_name) in found for board_name, board in bench.boards.items() if board.has_login]
-        for name, bench in lab.benches.items()
-    }
+    known = [name for name in lab.benches if presence.was_reached(lab, name)]
+    if known and len(lab.benches) == 1:
+        return known
+    present = presence.probe(lab)
+    whole = [name for name, boards in present.items() if all(boards)]
+    return whole or [name for name, boards in present.items() if any(boards)] or known

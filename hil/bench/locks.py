@@ -1,21 +1,23 @@
 """Keep two runs on one host off the same board. The kernel drops a lock when its holder dies."""
 
 import fcntl
-import getpass
 import os
 import socket
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import xxhash
 
 from hil.bench.places import Place, coordinator_of
 from hil.board.real import RealBoard
 from hil.clock import Clock
+from hil.config.schema import BoardConfig
 from hil.errors import LabError
+from hil.storage import user_name
 from hil.text import clean
 from hil.transport.ssh_route import route
 
@@ -23,49 +25,61 @@ from hil.transport.ssh_route import route
 LOCK_FOLDER = Path("/tmp")
 
 
-def _ways_in(boards: list[RealBoard]) -> dict[str, str]:
+def ways_in(board: BoardConfig) -> list[str]:
     """Boards are told apart by where they are, since two files may name them differently."""
-    ways = {}
-    for name, board in ((each.name, each.config) for each in boards):
-        if board.labgrid:
-            ways[f"{coordinator_of(board.labgrid)} {board.labgrid.place}"] = name
-        if board.ssh:
-            first, *rest = route(board.ssh)
-            host = first.host
-            with suppress(OSError, UnicodeError):
-                host = socket.gethostbyname(host)
-            ways[" ".join([f"{host}:{first.port}", *map(str, rest)])] = name
-        if board.serial:
-            port = board.serial.port
-            ways[port if "://" in port else os.path.realpath(port)] = name
-            ways[port] = name  # a by-id name stays when the adapter's number changes
+    ways = []
+    if board.labgrid:
+        ways.append(f"{coordinator_of(board.labgrid)} {board.labgrid.place}")
+    if board.ssh:
+        first, *rest = route(board.ssh)
+        ways.append(" ".join([_address(first.host, first.port), *map(str, rest)]))
+    if board.serial:
+        ways += _ways_to_port(board.serial.port)
     return ways
+
+
+def key_of(way: str) -> str:
+    return xxhash.xxh64_hexdigest(way.encode())
+
+
+@contextmanager
+def port_if_free(port: str) -> Iterator[bool]:
+    """Whether no run holds this serial port. If none does, none can take it during the block."""
+    file = _open_lock(_ways_to_port(port)[0])
+    try:
+        yield _try_lock(file)
+    finally:
+        os.close(file)
 
 
 class BenchLock:
     def __init__(self, boards: list[RealBoard], timeout: float) -> None:
-        self._ways, self._timeout = _ways_in(boards), timeout
+        self._ways = {way: board.name for board in boards for way in ways_in(board.config)}
+        self.timeout = timeout
+        self.key = key_of(next(way for board in boards if board.role == "rc" for way in ways_in(board.config)))
+        """The same for every file that lists this bench."""
         self._places = {board: Place(board.name, board.config.labgrid) for board in boards if board.config.labgrid}
         self._reserved: list[Place] = []
         self._held: list[int] = []
         self.holder = ""
 
+    @property
+    def is_held(self) -> bool:
+        return bool(self._held)
+
     def try_acquire(self) -> bool:
         """All of the boards or none, so that two runs never wait for each other."""
         if self._held:
             return True
-        note = (
-            f"process {os.getpid()} of {getpass.getuser()} ({Path(sys.argv[0]).name}), since {time.strftime('%F %T')}"
-        )
+        note = f"process {os.getpid()} of {user_name()} ({Path(sys.argv[0]).name}), since {time.strftime('%F %T')}"
         for way, board in sorted(self._ways.items()):
-            self._held.append(file := _open(LOCK_FOLDER / f"hil-{xxhash.xxh64_hexdigest(way.encode())}.lock"))
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            self._held.append(file := _open_lock(way))
+            if not _try_lock(file):
                 self.holder = f"{board} is in use by {clean(os.pread(file, 200, 0).decode(errors='replace').strip())}"
                 self.release()
                 return False
-            os.pwrite(file, note.ljust(200).encode(), 0)
+            with suppress(OSError):  # a full disk costs only the holder's name
+                os.pwrite(file, note.ljust(200).encode(), 0)
         try:
             return self._reserve_places()
         except BaseException:
@@ -85,8 +99,9 @@ class BenchLock:
     def acquire(self, notify: Callable[[str], object]) -> None:
         if self.try_acquire():
             return
-        notify(f"{self.holder}; waiting up to {self._timeout:g} s")
-        if not Clock().wait_until(self.try_acquire, self._timeout):
+        if self.timeout:
+            notify(f"{self.holder}; waiting up to {self.timeout:g} s")
+        if not Clock().wait_until(self.try_acquire, self.timeout):
             raise LabError(self.holder, "wait for that run, end it, or raise the bench's lock_timeout")
 
     def release(self) -> None:
@@ -96,12 +111,40 @@ class BenchLock:
             os.close(self._held.pop())
 
 
-def _open(path: Path) -> int:
+def open_shared(path: Path) -> int:
+    """A file that every user of this host can write."""
+    # Linux refuses O_CREAT on another user's file in /tmp, even when it exists.
+    with suppress(FileExistsError):
+        os.fchmod(created := os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL), 0o666)
+        return created
+    return os.open(path, os.O_RDWR | os.O_NOFOLLOW)
+
+
+def _open_lock(way: str) -> int:
+    path = LOCK_FOLDER / f"hil-{key_of(way)}.lock"
     try:
-        # Linux refuses O_CREAT on another user's file in /tmp, even when it exists.
-        with suppress(FileExistsError):
-            os.fchmod(created := os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL), 0o666)
-            return created
-        return os.open(path, os.O_RDWR | os.O_NOFOLLOW)
+        return open_shared(path)
     except OSError as error:
         raise LabError(f"cannot open the lock file {path}: {error.strerror}", "remove it") from error
+
+
+def _try_lock(file: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+def _ways_to_port(port: str) -> list[str]:
+    if "://" not in port:
+        return [port, os.path.realpath(port)]  # a by-id name stays when the adapter's number changes
+    with suppress(ValueError):
+        if (url := urlsplit(port)).hostname and url.port:
+            return [_address(url.hostname, url.port)]
+    return [port]
+
+
+def _address(host: str, port: int) -> str:
+    with suppress(OSError, UnicodeError):
+        host = socket.gethostbyname(host)
+    return f"{host}:{port}"

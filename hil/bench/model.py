@@ -1,6 +1,7 @@
 """A compiled model on a board. To hil it is an opaque file, with a rule for comparing its outputs."""
 
 import math
+import random
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from hil.config.schema import ModelConfig
 from hil.errors import Unsupported
 
 _FORMATS = {"uint8": "B", "int8": "b", "int16": "h", "int32": "i", "float16": "e", "float32": "f"}
+_PIECE = 2**16
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,19 @@ class Model:
             same = found == wanted or (math.isnan(found) and math.isnan(wanted))
             if not same and not (math.isfinite(wanted) and abs(found - wanted) <= absolute + relative * abs(wanted)):
                 return f"at element {index} of {count}: expected {wanted}, got {found}"
+        return None
+
+    def unnoticed_damage(self) -> str | None:
+        """A gross damage to the golden output that the comparison rule would let pass, or None."""
+        if not self.config.golden:
+            return None
+        golden, rule = self.config.golden.read_bytes(), self.config.compare
+        # Where later outputs start is known only on a board. Given lengths for several, all bytes are compared here.
+        output = len(rule.lengths) if rule and rule.lengths and len(rule.lengths) > 1 else 0
+        for name, damaged in (("all zeros", bytes(_PIECE)), ("random", random.Random(0).randbytes(_PIECE))):
+            pieces = (golden[start : start + _PIECE] for start in range(0, len(golden), _PIECE))
+            if not any(self.mismatch(output, damaged[: len(piece)], piece) for piece in pieces):
+                return name
         return None
 
     def _require(self, file: Path | None, key: str) -> Path:

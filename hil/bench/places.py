@@ -1,6 +1,5 @@
 """Boards that labgrid keeps: it reserves them, switches them, and says where their console and SSH server are."""
 
-import getpass
 import os
 import shlex
 import shutil
@@ -15,6 +14,7 @@ from ruamel.yaml import YAML
 
 from hil.config.schema import BoardConfig, LabgridConfig
 from hil.errors import ConfigError, LabError
+from hil.storage import user_name
 from hil.text import keep_secret, last_lines
 
 _TIMEOUT = 60
@@ -44,7 +44,7 @@ class Place:
                 "labgrid is not installed", "install hil with its extra: pip install '.[labgrid]'", board=board
             )
         # Under a name of its own, hil never takes or releases a place that its user holds by hand.
-        user = f"LG_USERNAME={os.environ.get('LG_USERNAME') or getpass.getuser()}-hil"
+        user = f"LG_USERNAME={os.environ.get('LG_USERNAME') or user_name()}-hil"
         self._client = ["env", "-u", "LG_ENV", user, client, "-x", coordinator_of(config), "-p", config.place]
 
     def try_acquire(self) -> str | None:

@@ -1,172 +1,215 @@
-"""A bench of real boards."""
+"""A bench of real boards, and its life cycle: bring up, attempt, recover."""
 
-import threading
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache, cached_property
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from functools import partial
 
-import xxhash
-
-from hil.agent.abi import Abi
-from hil.agent.base import Agent, Crashed
-from hil.agent.remote import RemoteAgent
-from hil.bench.api import find_api
-from hil.bench.base import Bench
-from hil.bench.locks import BenchLock
-from hil.board.base import Board, Executable
-from hil.board.host import run_on_host
-from hil.board.process import Process
+from hil.bench import checks, identity, presence
+from hil.bench.base import Purpose, Step, just_do
+from hil.bench.faults import Faults
+from hil.bench.hardware import Hardware
+from hil.bench.recovery import revive, switch_on
+from hil.bench.watch import BoardWatch, look_at
+from hil.board.parallel import on_each
 from hil.board.real import RealBoard
-from hil.clock import Clock
 from hil.config.load import Lab
-from hil.config.validate import validate
-from hil.errors import ConfigError, Unsupported
-from hil.text import did_you_mean
-from hil.toolchain import Toolchain
+from hil.errors import ConfigError, HilError, KernelPanic, LabError, LinkLost
+from hil.verdict.judge import Recovery, Ruling
 
-if TYPE_CHECKING:
-    from hil.agent.build import AgentBuild
+MAX_LOSSES_IN_A_ROW = 4
 
 
-class RealBench(Bench):
-    simulated = False
-
+class RealBench(Hardware):
     def __init__(self, lab: Lab, name: str, via: str | None) -> None:
-        config, where = lab.take(name), ("benches", name)
+        super().__init__(lab, name, via)
+        self.was_named = True
+        """Whether the user asked for this very bench. If not, and all its boards are dark, they are left so."""
+        self._watches = [BoardWatch(board, self.witness.report) for board in self.reachable]
+        self._faults = Faults(self.config.faults, self.real_boards, self.lock.key, lab.folder)
+        self._purpose: Purpose | None = None
+        self._losses_in_a_row = 0
+        self._recovery = Recovery.NONE
+
+    # Bring up
+
+    def bring_up(self, purpose: Purpose, step: Step = just_do) -> None:
+        """Raises what stops it, unless `step` catches that. It switches no power."""
+        self._purpose = purpose
+        is_built = self._prepare_host(step)
+        if not step("lock", partial(self.lock.acquire, self.notify)):
+            return
+        self.via = "+".join(dict.fromkeys(board.via for board in self.reachable))
+        for board in self.reachable:
+            board.reconnects_itself = purpose is Purpose.SCRIPT
+            if not is_built:
+                board.do_without_hub()
+        if self._faults.left_on:
+            step("faults", partial(self._faults.clear, self.notify, on_boards_too=False))  # one may bar the way in
+
+        def log_in(board: RealBoard) -> None:
+            step(f"{board.name} {board.via} login", partial(self._log_in, board))
+
+        on_each(self.reachable, log_in)
+        self._provision(step, with_api=is_built and purpose is Purpose.API_TESTS)
+
+    def prepare_for_tests(self, purpose: Purpose) -> None:
         try:
-            api = find_api(config.api)
-        except ConfigError as error:
-            raise lab.document.mistake(
-                (*where, "api"), f"is '{config.api}', which is not installed", error.remedy
-            ) from None
-        if config.api_version not in (None, *api.versions):
-            remedy = did_you_mean("", list(api.versions))
-            raise lab.document.mistake((*where, "api_version"), f"is '{config.api_version}'", remedy)
-        for board_name, board in config.boards.items():
-            if via and board.has_login and not board.labgrid and not getattr(board, via):
-                raise lab.document.mistake(
-                    (*where, "boards", board_name), f"has no {via}", "add it, or leave out --via"
+            self.bring_up(purpose)
+        except (LinkLost, KernelPanic) as error:
+            never_answered = [board for board in self.reachable if not board.connections]
+            if not self.was_named and never_answered == self.reachable and isinstance(error, LinkLost):
+                remedy = (
+                    f"switch it on; or use --sim for the simulator, or --bench {self.name} to use its power commands"
                 )
-        settings = validate(api.settings_schema, config.settings, lab.document, (*where, "settings"))
-        self.lab = lab
-        self.toolchain = Toolchain(config.sdk, lab.folder) if config.sdk else None
-        hub = cache(self.toolchain.hub) if self.toolchain else None
-        boards = {name: RealBoard(name, board, via, hub, lab.folder) for name, board in config.boards.items()}
-        self.real_boards, self.lock = boards, BenchLock(list(boards.values()), config.lock_timeout)
-        self.reachable = [board for board in boards.values() if board.config.has_login]
-        """All but the cards that something else serves and that have no login."""
-        self.longest_stall = 0.0
-        super().__init__(name, config, api, boards, Clock(), settings)
+                self._give_up(LabError(f"no board of {self.name} answers: {error.board}: {error.cause}", remedy))
+            elif all(board.config.power for board in never_answered):
+                self.notify(str(error).splitlines()[0].rstrip(":"))
+                self._recovery = Recovery.POWER_CYCLE if never_answered else Recovery.RECONNECT
+                self.recover()
+            else:
+                self._give_up(error)
+        except LabError as error:
+            self._give_up(error)
 
-    def check_files(self) -> None:
-        """What a run of the suites needs of the host. A script may do without."""
-        self.lab.require_files(self.name, "programs", "models", "boards")
-        if self.toolchain:
-            building = () if self.toolchain.prebuilt("hub") else ("sdk.include", "sdk.lib")
-            self.lab.require_files(self.name, "sdk.deploy", *building)
+    def _prepare_host(self, step: Step) -> bool:
+        """A compiler's complaint comes before any board is touched."""
+        if self._purpose is not Purpose.SCRIPT and not step("files on this host", partial(checks.files, self)):
+            return False
+        if self.toolchain and not step("compiler", partial(checks.compiler, self)):
+            return False
+        if self._purpose is Purpose.API_TESTS and self.makes_c_calls:
+            return step("headers", partial(checks.headers, self)) and step("libraries link", lambda: self.build.program)
+        return True
+
+    def _log_in(self, board: RealBoard) -> None:
+        def announce(error: LinkLost) -> None:
+            reason = error.cause.splitlines()[0].partition(". The")[0]
+            self.notify(f"{board.name}: {reason}; waiting up to {board.config.boot_timeout:g} s for it to boot")
+
+        board.connect(board.config.boot_timeout, announce)
+        if self._purpose is not Purpose.SCRIPT:
+            board.await_console(0)  # without it, a panic could go by as lab trouble
+        presence.remember(self.lab, self.name)
+
+    def _provision(self, step: Step = just_do, *, with_api: bool) -> None:
+        """After each login: what makes boards that are up into a bench that is ready."""
+        up = [watch for watch in self._watches if watch.board.connections]
+        set_up: dict[BoardWatch, bool] = {}
+        on_each(up, lambda watch: set_up.update({watch: step(f"{watch.board.name} setup", watch.board.run_setup)}))
+        if self._faults.left_on and up == self._watches:
+            step("faults", partial(self._faults.clear, self.notify))
+        if self._purpose is Purpose.SCRIPT:
+            return
+        ready = [watch for watch in up if set_up[watch]]
+        on_each(ready, lambda watch: step(f"{watch.board.name} kernel log", partial(self._start_watching, watch)))
+        found = identity.of_kernels([watch.board for watch in ready], self.config)
+        for watch in ready if with_api else ():
+            self._check_product(watch, step, found)
+        if changed := [name for name, value in self.identity.items() if found.get(name, value) != value]:
+            raise LabError(f"the bench is not the same as before: {', '.join(changed)} changed", "start a new run")
+        self.identity = self.identity | found
+        self.why_simulated = found.get(identity.SIMULATED_KEY, "")
+        self.reset()
+        self.observe()
+        for watch in ready:
+            if watch.loss:
+                raise LinkLost(watch.loss.text)
+
+    def _check_product(self, watch: BoardWatch, step: Step, found: dict[str, str]) -> None:
+        board = watch.board
+        if board.role == "ep" and (board.config.service == "external" or not self.makes_c_calls):
+            return
+        if self.makes_c_calls and not step(f"{board.name} libraries", partial(checks.libraries, self, board, found)):
+            return
+        if self.makes_c_calls or not self.api.interface(self.config):
+            step(f"{board.name} first call", partial(checks.first_call, self, board, watch.uptime))
+        if board.role == "rc":
+            step(f"{board.name} models", partial(checks.models, self, found))
+
+    def _start_watching(self, watch: BoardWatch) -> str:
+        watch.start()
+        if watch.reads_kernel_log or watch.board.console:
+            return "read after each test" if watch.reads_kernel_log else "read on the console"
+        note = f"the kernel log of {watch.board.name} cannot be read, so an oops there would go unnoticed"
+        self.notes.add(note)
+        return f"{note}; log in as root, or add serial"
+
+    # Attempt
+
+    def begin_attempt(self) -> None:
+        self.recover()
+        super().begin_attempt()
+        for watch in self._watches:
+            watch.begin_attempt()
+
+    def observe(self) -> None:
+        self.stood_still()
+        super().observe()
+        if any(watch.loss for watch in self._watches):
+            self.reset()  # or the fixtures' clean-up would wait for the lost board, call by call
+
+    def stood_still(self) -> float:
+        return 0 if self.down else look_at([watch for watch in self._watches if watch.board.connections])
+
+    def diagnose(self) -> None:
+        if not self.down:
+            on_each([watch for watch in self._watches if watch.loss], BoardWatch.diagnose)
+
+    def note_what_is_known(self) -> None:
+        for watch in self._watches:
+            watch.report_kernel(has_asked=False)
+        super().note_what_is_known()
+
+    def end_attempt(self, ruling: Ruling) -> None:
+        was_lost = any(watch.loss for watch in self._watches) and ruling.recovery is Recovery.RECONNECT
+        self._losses_in_a_row = self._losses_in_a_row + 1 if was_lost else 0
+        self._recovery = ruling.recovery
+        super().end_attempt(ruling)
+
+    # Recover
+
+    def recover(self) -> None:
+        recovery, self._recovery = self._recovery, Recovery.NONE
+        if self.down:
+            return
         try:
-            self.api.check(self.config)
-        except ConfigError as error:
-            raise self.lab.document.mistake(("benches", self.name), error.cause, error.remedy) from None
+            if recovery is Recovery.NONE:
+                self._faults.clear(self.notify)
+                return
+            self.reset()
+            self.state.clear()
+            self._faults.clear(self.notify, on_boards_too=False)
+            boards = list(self.real_boards.values())
+            revive(boards, self._watches, self.notify, power_cycle=recovery is Recovery.POWER_CYCLE)
+            presence.remember(self.lab, self.name)
+            if self._losses_in_a_row > MAX_LOSSES_IN_A_ROW:
+                raise LabError(f"a board was lost {self._losses_in_a_row} times in a row", "check its power and cables")
+            self._provision(with_api=self._purpose is Purpose.API_TESTS)
+        except (HilError, KernelPanic) as error:
+            if isinstance(error, ConfigError) and not self.identity:
+                raise
+            self._give_up(LabError(f"the bench {self.name} could not be recovered: {error}"))
 
-    def connect(self, boards: Sequence[RealBoard] | None = None) -> None:
-        if self.toolchain:
-            self.toolchain.hub()  # once, not by every board's thread
-
-        def connect(board: RealBoard) -> None:
-            board.connect()
-            board.run_setup()
-
-        on_each(self.reachable if boards is None else boards, connect)
-
-    def forget_deployment(self) -> None:
-        self._deployed.clear()
+    def _give_up(self, error: Exception) -> None:
+        self.down = error if isinstance(error, LabError) else LabError(str(error))
+        for watch in self._watches:
+            watch.report_boot()
 
     def close(self) -> None:
         try:
-            on_each(self.real_boards.values(), RealBoard.close)
+            if self._purpose and self.lock.is_held:
+                for board in self.reachable:
+                    board.reconnects_itself = True  # an interrupt may have cost it its link
+                with suppress(HilError):
+                    self._faults.clear(self.notify, on_boards_too=not self.down)
+            if self._purpose in (Purpose.TESTS, Purpose.API_TESTS):
+                switch_on(list(self.real_boards.values()))
+            with suppress(LabError):
+                on_each(self.real_boards.values(), RealBoard.close)
         finally:
             self.lock.release()
 
-    @cached_property
-    def build(self) -> "AgentBuild":
-        from hil.agent.build import AgentBuild
-
-        if not self.toolchain:
-            raise Unsupported(f"the bench {self.name} has no SDK", "add sdk:, with cc, include and lib")
-        if not (interface := self.api.interface(self.config)):
-            raise Unsupported(f"the {self.api.name} API has no C functions")
-        return AgentBuild(self.toolchain, interface)
-
-    @property
-    def abi(self) -> Abi:
-        return self.build.abi
-
-    def agent(self, board: Board | None = None, name: str = "application") -> Agent:
-        real = self.real_boards[(board or self.rc).name]
-        path = self.deploy_agent(real)
-        process = real.start_with_channel(real.program(path), name)
-        try:
-            return RemoteAgent(self.abi, process, self.calls)
-        except Crashed as crash:
-            raise real.explain_failed_start(self.build.program, path, process.log) or crash from None
-
-    def deploy_agent(self, board: Board) -> str:
-        path = board.agent_path
-        if (board.name, path) not in self._deployed:
-            self._deploy_libraries(board)
-            board.put_all([(Executable(self.build.program.read_bytes()), path)])
-            self._deployed.add((board.name, path))
-        return path
-
-    def check_started(self, board: Board, name: str, process: Process) -> None:
-        real, path = self.real_boards[board.name], board.path(f"bin/{name}")
-        if process.returncode and (error := real.explain_failed_start(self.config.programs[name], path, process.log)):
-            raise error
-
-    def stood_still(self) -> float:
-        stall = max(board.check() for board in self.reachable)
-        self.longest_stall = max(self.longest_stall, stall)
-        return stall
-
-    def _deploy_libraries(self, board: Board) -> None:
-        libraries = self.config.sdk.deploy if self.config.sdk else []
-        # A folder for each set of names, so that a library dropped from the list cannot linger and be loaded.
-        names = xxhash.xxh32_hexdigest(repr(sorted(path.name for path in libraries)).encode())
-        if libraries and (board.name, names) not in self._deployed:
-            board.library_path = board.path(f"lib-{names}")
-            for path in libraries:
-                board.put(path, board.library_path + "/")
-            self._deployed.add((board.name, names))
-
-    def _deploy_program(self, board: Board, name: str, path: str) -> None:
-        self._deploy_libraries(board)
-        super()._deploy_program(board, name, path)
-
     def _switch_fault(self, name: str, *, on: bool) -> None:
-        fault = self.config.faults[name]
-        command = fault.start if on else fault.stop
-        if fault.board:
-            self.boards[fault.board].run(command, check=True)
+        if on:
+            self._faults.start(name)
         else:
-            run_on_host(command, self.lab.folder, f"{name} fault's {'start' if on else 'stop'}")
-
-
-def on_each(boards: Iterable[RealBoard], action: Callable[[RealBoard], object]) -> None:
-    """All at once. The first error is raised when all have finished."""
-    errors: list[Exception] = []
-
-    def attempt(board: RealBoard) -> None:
-        try:
-            action(board)
-        except Exception as error:
-            errors.append(error)
-
-    # Daemon threads, unlike a pool's, let Ctrl-C through.
-    threads = [threading.Thread(target=attempt, args=(board,), daemon=True) for board in boards]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    if errors:
-        raise errors[0]
+            self._faults.stop(name)

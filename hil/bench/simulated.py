@@ -7,8 +7,7 @@ from typing import Any
 
 from hil.agent.abi import Abi
 from hil.agent.base import Agent
-from hil.bench.api import Api
-from hil.bench.base import Bench
+from hil.bench.base import ApiOnBench, Bench
 from hil.board.base import Board
 from hil.config.schema import BenchConfig
 from hil.sim.agent import SimAgent
@@ -25,7 +24,7 @@ class SimBench(Bench):
 
     def __init__(
         self,
-        api: Api,
+        api: ApiOnBench,
         abi: Abi,
         load_library: Callable[[SimProcess], object],
         *,
@@ -71,7 +70,8 @@ class SimBench(Bench):
 
     def agent(self, board: Board | None = None, name: str = "application") -> Agent:
         process = self.sim_boards[(board or self.rc).name].spawn(name)
-        return SimAgent(process, self.calls)
+        self.witness.watch(process, agent := SimAgent(process, self.calls))
+        return agent
 
     def close(self) -> None:
         self.reset()

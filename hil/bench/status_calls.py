@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from hil.agent.base import PendingCall
 from hil.agent.journal import mismatch
 from hil.bench.base import Bench
-from hil.errors import ProductFailure
+from hil.errors import ProductFailure, WrongData
 
-CODE_BITS = 0xFFFFFFFF
+CODE_BITS = 0xFFFFFFFF  # a header may define a code as unsigned, while calls return a signed one
 
 
 class StatusCalls:
@@ -23,7 +23,7 @@ class StatusCalls:
     def refuses(self, function: str, *arguments: object) -> None:
         """It must fail. The code is recorded."""
         if not (pending := self._begin(function, arguments)).result():
-            raise ProductFailure(mismatch(pending.record, "any code but 0"))
+            raise WrongData(mismatch(pending.record, "any code but 0"))
         self.bench.record("refusal", pending.record.result)
 
     def accepts(self, topic: str, function: str, *arguments: object) -> bool:

@@ -4,7 +4,9 @@ import os
 import posixpath
 import re
 import shlex
+import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -51,9 +53,17 @@ class Board(ABC):
         self.processes: list[Process] = []
         self.library_path: str | None = None
         """Where the deployed libraries are, if any were."""
+        self.deployed: set[str] = set()
+        """What the bench has put on it since hil last logged in."""
+        self.commands: deque[tuple[float, int]] = deque(maxlen=100)
+        """When each of the last commands ended, and its status."""
 
     def __repr__(self) -> str:
         return f"<board {self.name}>"
+
+    @property
+    def logs(self) -> dict[str, Log]:
+        return {self.name: self.log}
 
     def run(
         self, command: Command, timeout: float = 60, *, check: bool = False, cwd: str = "", env: Mapping[str, str] = {}
@@ -62,6 +72,7 @@ class Board(ABC):
         line = _command_line(command)
         self.log.write(f"$ {line}")
         done = self._run(line, timeout, Place(cwd, env))
+        self.commands.append((time.monotonic(), done.returncode))
         if check and done.returncode:
             raise failed_command(self.name, line, done)
         return done

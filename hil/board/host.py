@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from hil.config.written import as_written, without_values
 from hil.errors import LabError
 from hil.text import last_lines
 
@@ -35,5 +36,6 @@ def run_on_host(command: str, folder: Path, purpose: str, board: str = "") -> No
                 process.wait()
         if problem:
             output.seek(0)
-            printed = last_lines(output.read().decode(errors="replace"))
-            raise LabError(f"the {purpose} command {problem}:\n{printed}", "try it by hand", board=board)
+            printed = last_lines(without_values(output.read().decode(errors="replace"), command))
+            cause = f"the {purpose} command `{as_written(command)}` {problem}:\n{printed}"
+            raise LabError(cause, "try it by hand", board=board)

@@ -12,9 +12,11 @@ from typing import get_args
 from hil.board.process import Signal
 from hil.errors import LabError, LinkLost
 from hil.transport.base import GRACE, Pipe, Sink
+from hil.transport.board_state import BoardState, Event
+from hil.transport.kernel_log import KernelLog
 from hil.transport.wire import Decoder, Message, encode
 
-START, INPUT, SIGNAL, PING, QUIT, HELLO, STARTED, OUTPUT, EXITED, PONG, IDLE, PACKED = range(12)
+START, INPUT, SIGNAL, PING, QUIT, HELLO, STARTED, OUTPUT, EXITED, PONG, IDLE, PACKED, KERNEL = range(13)
 COMMAND, LASTING_COMMAND, BACKGROUND, WITH_CHANNEL, HELPER = range(5)
 _SLICE = 0.25
 _PING_AFTER = 1.0
@@ -60,16 +62,19 @@ class Job:
 class Hub:
     """Has no thread: whoever waits reads the pipe for everyone. Once the link is lost, it stays lost."""
 
-    def __init__(self, board: str, pipe: Pipe, silence: float, went_down: Callable[[], bool]) -> None:
+    def __init__(self, board: str, pipe: Pipe, silence: float, state: BoardState, kernel_log: KernelLog) -> None:
         self.board, self.pipe = board, pipe
         self.boot_id: str | None = None
         self.lost: LinkLost | None = None
         self.heard_at = self._pinged_at = time.monotonic()
-        self._silence, self._went_down = silence, went_down
+        self.forwards_kernel_log = False
+        self._silence, self._state, self._kernel_log = silence, state, kernel_log
         self._jobs: dict[int, Job] = {}
         self._numbers = itertools.count(1)
         self._decoder = Decoder()
         self._usual_command = ""
+        self._doubt: tuple[int, float] | None = None
+        """The ping that asks whether the board has really gone down, and when it was sent."""
         self._pings = self._pongs = self._longest_stall = 0
         self._reading, self._sending = threading.Lock(), threading.Lock()
         if not self.wait(lambda: self.boot_id is not None, silence):
@@ -134,7 +139,13 @@ class Hub:
 
     def take_longest_stall(self, timeout: float) -> float:
         """The longest time, in seconds, for which the board stood still since this was last asked."""
-        self.sync(timeout)
+        try:
+            self.sync(timeout)
+        except LinkLost:
+            with self._reading, suppress(LinkLost):  # its last words may tell of a crash
+                while data := self.pipe.receive(0):
+                    self._dispatch(self._decoder.feed(data))
+            raise
         stall, self._longest_stall = self._longest_stall, 0
         return stall / 1000
 
@@ -160,7 +171,11 @@ class Hub:
         self.heard_at = max(self.heard_at, self.pipe.heard_at or 0)
         now = time.monotonic()
         quiet = now - max(self.heard_at, waiting_since)
-        if self._went_down():
+        if self._state.is_up:
+            self._doubt = None
+        elif not self._doubt:  # its console says that it has gone down, but a program can say so too
+            self._doubt = (self.ping(), now)
+        if self._doubt and now > self._doubt[1] + GRACE:
             self.lose("its kernel has panicked or restarted")
         elif quiet > self._silence:
             self.lose(f"it has been silent for {self._silence:g} s")
@@ -181,10 +196,16 @@ class Hub:
                 job.pid, job.refusal = numbers[1], blob.decode(errors="replace")
             elif op == PONG:
                 self._pongs, self._longest_stall = numbers[0], max(self._longest_stall, numbers[1])
+                if self._doubt and self._pongs >= self._doubt[0]:
+                    self._doubt = None
+                    self._state.note(Event.ANSWERED)
+            elif op == KERNEL:
+                self._kernel_log.overflowed |= not blob
+                self._kernel_log.logged(blob)
             elif op == PACKED:
                 self._dispatch(Decoder().feed(zlib.decompress(blob, wbits=-15)))
             elif op == HELLO:
-                self.boot_id = blob.decode()
+                self.boot_id, self.forwards_kernel_log = blob.decode(), any(numbers)
             elif op == QUIT:
                 self.lose("hil's hub on the board has ended")
 

@@ -23,7 +23,7 @@ class HubProcess(Process):
         self.job.wait(lambda: self.job.pid is not None, 60)
         return self.job.pid or 0
 
-    def signal(self, name: Signal) -> None:
+    def _signal(self, name: Signal) -> None:
         self.job.signal(name)
         if name != "KILL":  # which is always followed by a wait
             self.job.hub.sync()
@@ -44,7 +44,7 @@ class HubProcess(Process):
 class HubSession:
     def __init__(self, hub: Hub, log: Log) -> None:
         self._hub, self._log = hub, log
-        self.boot_id = hub.boot_id or ""
+        self.boot_id, self.forwards_kernel_log = hub.boot_id or "", hub.forwards_kernel_log
 
     @property
     def lost(self) -> bool:
@@ -71,6 +71,9 @@ class HubSession:
                 self._hub.confirm_alive()
             raise
         return Completed(job.status, bytes(out), bytes(err))
+
+    def run_unseen(self, command: str, timeout: float) -> Completed:
+        return self.run(command, timeout, lasting=True)
 
     def start(self, command: str, name: str, *, channel: bool = False) -> HubProcess:
         return HubProcess(self._hub, WITH_CHANNEL if channel else BACKGROUND, command, name, self._log)

@@ -33,6 +33,8 @@ class Process(ABC):
         self._output = bytearray()
         self._line = b""
         self._status: int | None = None
+        self.asked_to_end = False
+        """Whether hil or the test has sent it a signal that can end it."""
 
     def __enter__(self) -> Self:
         return self
@@ -59,6 +61,11 @@ class Process(ABC):
         if self._status is None:
             self._refresh()
         return self._output.decode(errors="replace")
+
+    def describe_end(self, when: str = "") -> str:
+        assert self._status is not None
+        printed = f"\n  It printed:\n{last_lines(self.log, 5)}" if self.log.strip() else ""
+        return f"the process on {self.board} {describe_exit(self._status)} {when or f'({self.name})'}{printed}"
 
     def wait(self, timeout: float = 60) -> int:
         if not self.ended_within(timeout):
@@ -106,8 +113,12 @@ class Process(ABC):
             self.signal("KILL")
         return self.wait(10)
 
+    def signal(self, name: Signal) -> None:
+        self.asked_to_end |= self._status is None and name not in ("STOP", "CONT")
+        self._signal(name)
+
     @abstractmethod
-    def signal(self, name: Signal) -> None: ...
+    def _signal(self, name: Signal) -> None: ...
 
     @abstractmethod
     def _refresh(self) -> None:

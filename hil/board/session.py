@@ -11,6 +11,8 @@ from hil.transport.base import Completed
 
 class Session(Protocol):
     boot_id: str
+    forwards_kernel_log: bool
+    """Whether the kernel's messages arrive unasked."""
 
     @property
     def lost(self) -> bool: ...
@@ -21,6 +23,9 @@ class Session(Protocol):
 
     def run(self, command: str, timeout: float, *, lasting: bool = False) -> Completed:
         """What a lasting command leaves in the background outlives the session."""
+
+    def run_unseen(self, command: str, timeout: float) -> Completed:
+        """A lasting command that `ps` on the board does not show."""
 
     def start(self, command: str, name: str) -> Process: ...
 

@@ -39,7 +39,7 @@ class ShellProcess(Process):
         pid, watcher = sorted(done.stdout.split())
         self.pid, self._watcher = int(pid), watcher.removeprefix("watcher=")
 
-    def signal(self, name: Signal) -> None:
+    def _signal(self, name: Signal) -> None:
         self._session.run(signal_marked(self._mark, name), 60, lasting=True)
 
     def _refresh(self) -> None:
@@ -56,6 +56,8 @@ class ShellProcess(Process):
 
 
 class ShellSession:
+    forwards_kernel_log = False
+
     def __init__(self, board: str, shell: Shell, tag: str, workdir: str, log: Log) -> None:
         self.board, self.lost, self.heard_at = board, False, time.monotonic()
         self._shell, self._tag, self._log = shell, tag, log
@@ -67,6 +69,8 @@ class ShellSession:
     def execute(
         self, command: str, timeout: float, tag: str, stdin: Iterable[bytes] = (), stdout: Sink | None = None
     ) -> Completed:
+        if self.lost:
+            raise LinkLost("the connection was lost", "check its power and cables", board=self.board)
         try:
             done = self._shell.execute(command, timeout, tag, stdin, stdout)
         except LinkLost:
@@ -77,6 +81,9 @@ class ShellSession:
 
     def run(self, command: str, timeout: float, *, lasting: bool = False) -> Completed:
         return self.execute(command, timeout, UNOWNED if lasting else self._tag)
+
+    def run_unseen(self, command: str, timeout: float) -> Completed:
+        return self.execute('eval "$(cat)"', timeout, UNOWNED, [command.encode(errors="surrogateescape")])
 
     def start(self, command: str, name: str) -> Process:
         return ShellProcess(self, command, name, self._folder, f"{self._tag}.p{next(self._numbers)}", self._log)

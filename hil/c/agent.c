@@ -204,7 +204,8 @@ int main(void)
     for (i = 0; i < hil_stub_count; i++)
         if (!hil_stubs[i].target)
             queue_put(&missing, (uint8_t[]){i & 255, i >> 8}, 2);
-    tell(REPLY, NUMBERS((uintptr_t)calloc(1, FIRST_RESERVE), FIRST_RESERVE), missing.data, queue_size(&missing));
+    tell(REPLY, NUMBERS((uintptr_t)calloc(1, FIRST_RESERVE), FIRST_RESERVE, (uintptr_t)hil_stubs), missing.data,
+         queue_size(&missing));
     for (flush(); await_message(&in, HOST, &request); flush())
         do
             serve(&request);

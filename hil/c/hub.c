@@ -17,6 +17,7 @@
 #include "pack.h"
 
 #define TICK_MS 50
+#define WARNING_LEVEL 4
 /* Counted in ticks, which stand still while the board does. */
 #define IDLE_TICKS (1000 / TICK_MS)
 #define ABANDONED_TICKS (5000 / TICK_MS)
@@ -28,6 +29,7 @@ static int on_console, wake_up[2];
 static volatile sig_atomic_t done;
 static const char *tag;
 static uint64_t longest_stall;
+static int kernel_log;
 
 static void on_signal(int number)
 {
@@ -36,6 +38,31 @@ static void on_signal(int number)
     done |= number != SIGCHLD;
     if (write(wake_up[1], "", 1) < 0)
         errno = saved;
+}
+
+static void open_kernel_log(void)
+{
+    kernel_log = open("/dev/kmsg", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    lseek(kernel_log, 0, SEEK_END);
+}
+
+/* Each read gives one record. A KERNEL message with none says that the kernel has dropped some. */
+static void forward_kernel_log(int most)
+{
+    static char record[8193];
+    long size;
+
+    while (kernel_log >= 0 && most-- > 0) {
+        if ((size = read(kernel_log, record, sizeof record - 1)) > 0) {
+            record[size] = 0;
+            if (!on_console || strtoul(record, NULL, 10) % 8 <= WARNING_LEVEL) /* a console has shown the rest */
+                put_message(&out, KERNEL, NULL, 0, record, size);
+        } else if (size < 0 && errno == EPIPE) {
+            put_message(&out, KERNEL, NULL, 0, NULL, 0);
+        } else {
+            break;
+        }
+    }
 }
 
 static void obey_all(Queue *messages);
@@ -67,7 +94,9 @@ static void obey(const Message *message)
     case SIGNAL:
         signal_job(number[0], number[1]);
         break;
-    case PING:
+    case PING: /* the answer follows all that has happened so far */
+        reap_jobs(&out);
+        forward_kernel_log(10000);
         put_message(&out, PONG, NUMBERS(number[0], longest_stall / 1000), NULL, 0);
         longest_stall = 0;
         break;
@@ -167,6 +196,8 @@ static void serve(void)
         if (now - last_tick >= TICK_MS * 1000) {
             last_tick = now;
             reap_jobs(&out);
+            if (queue_size(&out) < backlog)
+                forward_kernel_log(200);
             if (on_console && ++quiet_ticks == IDLE_TICKS)
                 put_message(&out, IDLE, NULL, 0, NULL, 0);
             done |= quiet_ticks >= ABANDONED_TICKS;
@@ -185,7 +216,7 @@ static void greet(void)
     close(fd);
     if (!on_console) /* all that came before this is the login's chatter */
         queue_put(&out, tag, strlen(tag));
-    put_message(&out, HELLO, NULL, 0, boot_id, size > 0 ? size : 0);
+    put_message(&out, HELLO, NUMBERS(kernel_log >= 0), boot_id, size > 0 ? size : 0);
 }
 
 int main(int argc, char **argv)
@@ -218,6 +249,7 @@ int main(int argc, char **argv)
         sigaction(handled[i], &action, NULL);
     signal(SIGPIPE, SIG_IGN);
 
+    open_kernel_log();
     greet();
     serve();
     end_jobs();

@@ -71,10 +71,14 @@ static void become(const Job *self, const int *fd, const char *command, const ch
         dup2(fd[CHANNEL], 3);
     /* A later run finds leftovers by this mark: see hil/transport/marks.py. */
     snprintf(mark, sizeof mark, "%s.%ld.%ld", tag, (long)getpid(), (long)getpid());
-    if (self->kind == LASTING_COMMAND)
+    if (self->kind == LASTING_COMMAND) {
         unsetenv("HIL_JOB");
-    else
+        /* Those of boards.yaml may hold a password, and anyone on the board can read a command line. */
+        setenv("HIL_COMMAND", command, 1);
+        command = "eval \"unset HIL_COMMAND;$HIL_COMMAND\"";
+    } else {
         setenv("HIL_JOB", mark, 1);
+    }
     execl("/bin/sh", "sh", "-c", command, (char *)NULL);
     perror("cannot start /bin/sh");
     _exit(126);

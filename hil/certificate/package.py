@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -17,6 +18,7 @@ from hil.storage import replacing
 
 MANIFEST, SIGNATURE, CLAIM = "manifest.json", "manifest.sig", "certificate.json"
 MAX_ARCHIVE, MAX_CONTENT, MAX_JSON, MAX_FILES = 64 * 2**20, 512 * 2**20, 32 * 2**20, 1000
+_LOCAL_HEADER, _DIRECTORY_ENTRY_SIZE, _END_RECORD_SIZE = struct.Struct("<I5H3I2H"), 46, 22  # of the ZIP format
 
 
 def write_package(path: Path, files: Mapping[str, bytes], key: Ed25519PrivateKey | None) -> None:
@@ -82,15 +84,52 @@ class Package:
         return fingerprint(key)
 
 
+def _check_layout(raw: bytes, entries: list[zipfile.ZipInfo]) -> None:
+    """Every byte must belong to a listed file. Other programs would unpack what zipfile passes over."""
+    stray = Refused("it holds data besides the files that it lists", "get the package as `hil certify` wrote it")
+    at = directory_size = 0
+    for entry in entries:
+        name = entry.orig_filename.encode()
+        *_, flags, method, _, _, crc, packed, size, name_size, extra_size = _LOCAL_HEADER.unpack_from(raw, at)
+        local = (at, flags, method, crc, packed, size, name_size, extra_size, b"", b"")
+        listed = (entry.header_offset, entry.flag_bits, entry.compress_type, entry.CRC, entry.compress_size)
+        if local != (*listed, entry.file_size, len(name), 0, entry.extra, entry.comment):
+            raise stray
+        at += _LOCAL_HEADER.size + name_size + packed
+        if not (_is_one_stream(raw[at - packed : at], size) if method == zipfile.ZIP_DEFLATED else packed == size):
+            raise stray
+        directory_size += _DIRECTORY_ENTRY_SIZE + name_size
+    if len(raw) != at + directory_size + _END_RECORD_SIZE or raw[-6:] != struct.pack("<IH", at, 0):
+        raise stray
+
+
+def _is_one_stream(packed: bytes, size: int) -> bool:
+    stream = zlib.decompressobj(wbits=-15)
+    while size >= 0 and (piece := stream.decompress(packed, 2**20)):
+        packed, size = stream.unconsumed_tail, size - len(piece)
+    return stream.eof and size == 0 and not stream.unused_data
+
+
 @contextmanager
 def open_package(path: Path, trusted: Ed25519PublicKey | None = None) -> Iterator[Package]:
     try:
         if path.stat().st_size > MAX_ARCHIVE:
             raise Refused(f"it is larger than {MAX_ARCHIVE // 2**20} MiB")
         with zipfile.ZipFile(path) as archive:
-            yield Package(archive, trusted)
+            package = Package(archive, trusted)
+            _check_layout(path.read_bytes(), archive.infolist())
+            yield package
     except Refused as refusal:
         raise Refused(f"{path} is refused: {refusal.cause}", refusal.remedy) from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, LookupError, TypeError, RuntimeError) as damage:
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        struct.error,
+        EOFError,
+        ValueError,
+        LookupError,
+        TypeError,
+        RuntimeError,
+    ) as damage:
         cause = str(damage).partition("\n")[0]
         raise Refused(f"{path} is refused: it is damaged, or no package of this hil's ({cause})") from None

@@ -11,13 +11,15 @@ from hil.certificate.release import Release, find_release
 from hil.errors import HilError
 from hil.registry import api_entries
 from hil.results.known import Listed
-from hil.results.model import Record, Run, deciding
+from hil.results.model import Record, Run, deciding, is_decided
+from hil.verdict.judge import clean_attempts_owed
+from hil.verdict.parties import Party
 
 
 class Refused(HilError):
     """The results or the package cannot be trusted."""
 
-    exit_code = 1
+    party = Party.PRODUCT
 
 
 class Claim(Record):
@@ -38,6 +40,13 @@ class Finding:
     waived: dict[str, str] = field(default_factory=dict)
     open: dict[str, str] = field(default_factory=dict)
     not_run: dict[str, str] = field(default_factory=dict)
+    blamed: set[Party] = field(default_factory=set)
+    """For what failed or is open."""
+    notes: list[str] = field(default_factory=list)
+
+    def leave_open(self, test: str, reason: str, blame: Party = Party.LAB) -> None:
+        self.open[test] = reason
+        self.blamed.add(blame)
 
     @property
     def conformant(self) -> bool:
@@ -73,19 +82,25 @@ def assess(run: Run, waivers: Listed, day: date) -> Finding:
         if not made and run.complete:
             raise Refused(f"the result of {test} is missing")
         numbered = [attempt.attempt for attempt in made] == list(range(1, len(made) + 1))
-        if not numbered or any(attempt.outcome in ("passed", "failed") for attempt in made[:-1]):
+        if not numbered or any(is_decided(made[:count]) for count in range(1, len(made))):
             raise Refused(f"the result of {test} is repeated, or one of its attempts is missing")
-        if not made:
-            finding.open[test] = "the run ended before it"
-        elif (last := deciding(made)).outcome == "failed":
-            reason = waivers.reason(last, day)
-            (finding.waived if reason else finding.failed)[test] = reason or last.cause
+        last = deciding(made) if made else None
+        if not last:
+            finding.leave_open(test, "the run ended before it")
+        elif last.outcome == "failed" and (reason := waivers.reason(last, day)):
+            finding.waived[test] = reason
+        elif last.outcome == "failed":
+            finding.failed[test] = last.cause
+            finding.blamed.add(Party.PRODUCT)
+        elif last.outcome != "error" and (owed := clean_attempts_owed(made)):
+            finding.leave_open(test, f"a board died in it, so it needs {owed} more clean attempts")
         elif last.outcome == "passed":
             finding.passed[test] = ""
+        elif last.outcome == "error" or test in required:
+            finding.leave_open(test, last.message.partition("\n")[0], last.blame or Party.LAB)
         else:
-            (finding.open if last.outcome == "error" or test in required else finding.not_run)[test] = (
-                last.message.partition("\n")[0]
-            )
+            finding.not_run[test] = last.message.partition("\n")[0]
+    finding.notes = [f"the waiver {note}" for note in waivers.unused(run, day)]
     return finding
 
 

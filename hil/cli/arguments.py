@@ -11,8 +11,8 @@ from hil.run_options import BENCH_OPTIONS, RUN_OPTIONS
 _EXIT_CODES = """exit codes:
   0    every test that could run passed
   1    the product failed a test
-  2    the command line or boards.yaml is wrong, or nothing was tested
-  3    lab trouble, and no product failure
+  2    the set-up or a test's own code is wrong, or nothing was tested
+  3    lab trouble, and neither of those
   130  interrupted"""
 
 

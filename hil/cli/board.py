@@ -6,7 +6,8 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hil.bench.choose import Request, choose, tell
+from hil.bench.base import tell
+from hil.bench.choose import Wanted, choose
 from hil.bench.real import RealBench
 from hil.board.real import RealBoard
 from hil.config.load import load_lab
@@ -20,7 +21,7 @@ def one_bench(options: Namespace, *, present: bool = True) -> RealBench:
         raise ConfigError(f"hil {options.command} takes one bench", "give --bench once")
     if not names and not present and len(listed := list(load_lab(options.boards).benches)) > 1:
         raise ConfigError("several benches are listed", f"choose one with --bench: {', '.join(listed)}")
-    bench = choose(Request(options.boards, next(iter(names), None), options.via, sim=False))
+    bench = choose(Wanted(options.boards, next(iter(names), None), options.via, sim=False))
     assert isinstance(bench, RealBench)
     return bench
 
@@ -44,6 +45,8 @@ def execute(options: Namespace) -> int:
             "a command and a timeout above 0 are needed", f"for example: hil exec {options.board} -- uname -a"
         )
     with locked_board(options) as board:
+        board.connect(board.config.boot_timeout)
+        board.run_setup()
         done = board.run(options.rest[0] if len(options.rest) == 1 else shlex.join(options.rest), options.timeout)
     for stream, data in ((sys.stdout, done.stdout_bytes), (sys.stderr, done.stderr_bytes)):
         stream.buffer.write(clean(data.decode(errors="replace")).encode() if stream.isatty() else data)

@@ -8,7 +8,7 @@ import tty
 from argparse import Namespace
 from contextlib import ExitStack
 
-from hil.bench.choose import tell
+from hil.bench.base import tell
 from hil.cli.board import locked_board
 from hil.errors import ConfigError
 
@@ -31,11 +31,11 @@ def attach(options: Namespace) -> int:
         if sys.stdin.isatty():
             restore.callback(termios.tcsetattr, 0, termios.TCSADRAIN, termios.tcgetattr(0))
             tty.setraw(0, termios.TCSANOW)
-        console.listener = show
+        claim = console.claim(show)
         while console.plugged_in:
             if select.select([0], [], [], 0.2)[0]:
                 keys = os.read(0, 4096)
-                console.write(keys.partition(LEAVE)[0])
+                claim.write(keys.partition(LEAVE)[0])
                 if not keys:  # piped input has ended; its answer is still to come
                     console.hear(lambda _: False, _LAST_WORDS)
                 if LEAVE in keys or not keys:

@@ -1,63 +1,57 @@
-"""`hil doctor`: every step that a run takes before its first test, each with its own result."""
+"""`hil doctor`: bring each bench up as a run does, and give every step its own result."""
 
+import threading
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 from shlex import quote
 from textwrap import indent
 
+from hil.bench.base import Purpose
 from hil.bench.real import RealBench
 from hil.board.real import RealBoard
 from hil.config.load import Lab, load_lab
 from hil.errors import HilError, LabError, ProductFailure, Unsupported
 from hil.text import clean
+from hil.verdict.judge import Policy, judge
+from hil.verdict.parties import Party, exit_code
 
 
 class Doctor:
     def __init__(self) -> None:
-        self.statuses: set[int] = set()
+        self.blamed: set[Party] = set()
+        self._printing = threading.Lock()
 
     def check(self, subject: str, step: Callable[[], object]) -> bool:
         try:
-            mark, text = "ok", str(step() or "")
+            found = step()
+            mark, text = "ok", found if isinstance(found, str) else ""
         except Unsupported as gap:
             mark, text = "note", str(gap)
         except (HilError, ProductFailure) as miss:
             mark, text = "FAIL", str(miss)
-            self.statuses.add(getattr(miss, "exit_code", 1))
+            self.blamed.add(miss.party)
         first, _, rest = clean(text).partition("\n")
-        print(f"{mark:6}{subject}{': ' * bool(first)}{first}" + indent(f"\n{rest}", " " * 6) * bool(rest), flush=True)
+        lines = [f"{mark:6}{subject}: {first}" if first else f"{mark:6}{subject}", *indent(rest, " " * 6).splitlines()]
+        with self._printing:
+            print(*lines, sep="\n", flush=True)
         return mark == "ok"
 
-    def bench(self, lab: Lab, name: str, via: str | None) -> None:
-        print(f"\nBench {name}")
+    def examine(self, lab: Lab, name: str, via: str | None) -> None:
+        print(clean(f"\nBench {name}"))
         if not self.check("configuration", lambda: RealBench(lab, name, via).close()):
             return
         with RealBench(lab, name, via) as bench:
-            files = self.check("files on this host", bench.check_files)
-            compiled = files and self.check("compiler", partial(_compiler, bench))
-            if compiled and bench.api.interface(bench.config):
-                compiled = self.check("headers", partial(_headers, bench)) and self.check(
-                    "libraries link", lambda: bench.build.program and ""
-                )
-            if self.check("lock", partial(_lock, bench)):
-                for board in bench.reachable:
-                    self.board(bench, board, compiled)
-
-    def board(self, bench: RealBench, board: RealBoard, compiled: bool) -> None:
-        def check(subject: str, step: Callable[[RealBench, RealBoard], object]) -> bool:
-            return self.check(f"{board.name} {subject}", partial(step, bench, board))
-
-        if board.config.serial and board.via == "ssh":
-            check("serial login", _serial_login)
-        if not compiled:
-            board.do_without_hub()
-        if not (check(f"{board.via} login", _login) and check("setup", lambda *_: board.run_setup())):
-            return
-        if check("space", _space) and compiled and bench.api.interface(bench.config):
-            check("loader and libraries", _agent)
-        if board.role == "rc":
-            check("models", _models)
+            bench.lock.timeout = 0
+            self.check("what the suite needs", partial(_needs, bench))
+            bench.bring_up(Purpose.API_TESTS, self.check)
+            for board in bench.reachable if bench.lock.is_held else ():
+                if board.connections:
+                    self.check(f"{board.name} space", partial(_space, bench, board))
+                if board.config.serial and board.via == "ssh":
+                    self.check(f"{board.name} serial login", partial(_serial_login, board))
+            if bench.identity:
+                self.check("crashes and kernel messages", partial(_nothing_went_wrong, bench))
 
 
 def examine(options: Namespace) -> int:
@@ -67,49 +61,28 @@ def examine(options: Namespace) -> int:
         print(f"No bench is listed in {lab.document.path}, so runs are SIMULATED. To use boards, {remedy}.")
         return 0
     for name in names:
-        doctor.bench(lab, name, options.via)
-    print("\nFix what is marked FAIL, then run hil doctor again." if doctor.statuses else "\nReady. Next: hil run")
-    return min(doctor.statuses, key=(2, 3, 1).index, default=0)
+        doctor.examine(lab, name, options.via)
+    print("\nFix what is marked FAIL, then run hil doctor again." if doctor.blamed else "\nReady. Next: hil run")
+    return exit_code(doctor.blamed)
 
 
-def _compiler(bench: RealBench) -> str:
-    if not bench.toolchain:
+def _needs(bench: RealBench) -> None:
+    if not bench.toolchain and bench.api.interface(bench.config):
         raise Unsupported("no sdk is listed, so commands and files work, but no C calls", "add sdk:")
-    bench.toolchain.hub()
-    return "prebuilt" if bench.toolchain.prebuilt("hub") else bench.toolchain.sdk.cc or ""
+    if (model := bench.api.main_model) and model not in bench.models:
+        raise Unsupported(
+            f"there is no model '{model}', so the {bench.api.name} suite cannot run", f"add models.{model}"
+        )
 
 
-def _headers(bench: RealBench) -> str:
-    abi, wanted = bench.abi, bench.api.interface(bench.config)
-    assert wanted
-    found = {*abi.functions, *abi.types, *abi.constants}
-    missing = [name for name in (*wanted.functions, *wanted.types, *wanted.constants) if name.split()[-1] not in found]
-    lacking = f"; they lack {', '.join(missing)}, so the tests that need those will fail or skip" * bool(missing)
-    return f"{8 * abi.pointer_size}-bit, {len(abi.functions)} functions{lacking}"
-
-
-def _lock(bench: RealBench) -> None:
-    if not bench.lock.try_acquire():
-        raise LabError(bench.lock.holder, "wait for that run, or end it")
-
-
-def _serial_login(bench: RealBench, board: RealBoard) -> str:
-    from hil.transport.console_shell import ConsoleShell
-
-    board.open_console()
-    assert board.console
-    ConsoleShell(board.console, board.config, board.config.connect_timeout).close()
-    return board.console.config.port
-
-
-def _login(bench: RealBench, board: RealBoard) -> str:
-    board.connect()
-    return board.run("uname -srm").stdout.strip()
+def _serial_login(board: RealBoard) -> str:
+    assert board.config.serial
+    board.boot_id_on_console(board.config.connect_timeout)
+    return board.config.serial.port
 
 
 def _space(bench: RealBench, board: RealBoard) -> str:
-    config, folder = bench.config, quote(board.workdir)
-    files = [*(config.sdk.deploy if config.sdk else ()), *config.programs.values()]
+    folder, files = quote(board.workdir), [*bench.deployed_files, *bench.config.programs.values()]
     files += [local for model in bench.models.values() for local, _ in model.files()] if board.role == "rc" else []
     needed = sum(path.stat().st_size for path in files if path.is_file())
     board.write(".doctor", b"")
@@ -121,19 +94,8 @@ def _space(bench: RealBench, board: RealBoard) -> str:
     return f"{free / 2**20:,.0f} MiB free in {board.workdir}"
 
 
-def _agent(bench: RealBench, board: RealBoard) -> str:
-    agent = bench.agent(board, "doctor")
-    with agent.process:
-        missing = [name for name in bench.abi.functions if not agent.has(name)]
-    return f"the libraries there lack {', '.join(missing)}" if missing else "every function is there"
-
-
-def _models(bench: RealBench, board: RealBoard) -> str:
-    if not bench.models:
-        raise Unsupported("none is listed, so the tests that need one will skip", "add models:")
-    for model in bench.models.values():
-        if model.config.on_board and board.run(["test", "-r", model.path]).returncode:
-            raise LabError(
-                f"{model.path} is not on the board", f"mount it in setup, or correct models.{model.name}.on_board"
-            )
-    return ", ".join(bench.models)
+def _nothing_went_wrong(bench: RealBench) -> str:
+    ruling = judge(bench.witness.evidence(), policy=Policy(bench.config.kernel_log.ignore))
+    if ruling.blame:
+        raise ProductFailure(ruling.message) if ruling.blame is Party.PRODUCT else LabError(ruling.message)
+    return "none"

@@ -3,15 +3,17 @@
 import contextlib
 import io
 from argparse import Namespace
+from dataclasses import replace
 
 import pytest
 
 from hil.bench.api import Api, all_apis, find_api
-from hil.cli.pytest_runner import run_pytest, targets
-from hil.cli.run import as_arguments
+from hil.cli.run import request_of
 from hil.config.load import load_lab
 from hil.errors import ConfigError
-from hil.fixtures.selection import cited_ids, suite_id
+from hil.fixtures.selection import cited_ids, result_id
+from hil.run_request import RunRequest
+from hil.runner import in_process
 from hil.text import clean
 
 
@@ -20,15 +22,15 @@ class _Collector:
         self.tests: dict[str, list[str]] = {}
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self.tests = {suite_id(item) or item.nodeid: cited_ids(item) for item in session.items}
+        self.tests = {result_id(item): cited_ids(item) for item in session.items}
 
 
-def collect(suites: list[str], arguments: list[str]) -> dict[str, list[str]]:
+def collect(request: RunRequest) -> dict[str, list[str]]:
     """Each test's id, and the requirements that it cites."""
     collector, printed = _Collector(), io.StringIO()
     with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
-        status = run_pytest(targets(suites), ["--collect-only", "-qqq", *arguments], collector)
-    if status:
+        result = in_process.run(replace(request, pytest_arguments=("--collect-only", "-qqq")), collector)
+    if result.exit_code:
         raise ConfigError(printed.getvalue().strip().removeprefix("Exit: ") or "no test was found")
     return collector.tests
 
@@ -50,7 +52,7 @@ def show(options: Namespace) -> int:
     if options.boards:
         load_lab(options.boards)
     if options.kind is None:
-        for test, cited in collect(options.suites, as_arguments(options, "hil-")).items():
+        for test, cited in collect(request_of(options)).items():
             print(clean(f"{test}  {' '.join(cited)}".strip()))
         return 0
     apis = [find_api(name.partition("/")[0].lower()) for name in options.suites] or all_apis()
@@ -65,7 +67,7 @@ def show(options: Namespace) -> int:
 
 
 def _show_requirements(apis: list[Api]) -> None:
-    tests = tests_by_requirement(collect([api.name for api in apis], ["--hil-soak"]))
+    tests = tests_by_requirement(collect(RunRequest(tuple(api.name for api in apis), soak=True)))
     for requirement in (requirement for api in apis for requirement in api.catalogue.values()):
         print(str(requirement) + f" Since version {requirement.since}." * bool(requirement.since))
         for line in tests.get(requirement.id) or [f"no test: {requirement.untestable}"]:

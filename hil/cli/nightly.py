@@ -2,62 +2,92 @@
 
 import os
 from argparse import Namespace
+from contextlib import ExitStack
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
+from textwrap import indent
 
-from hil.cli.side_by_side import run_each, worst
+from hil.cli.run import request_of
 from hil.config.load import load_lab
-from hil.errors import ConfigError
+from hil.errors import ConfigError, HilError
 from hil.results.compare import Changes
 from hil.results.digest import as_markdown, as_text
 from hil.results.folder import new_folder
 from hil.results.history import History
 from hil.results.html import Night, write_report
-from hil.results.known import Listed, read_listed
-from hil.results.model import RESULTS_FILE, Run, read_run
+from hil.results.known import read_listed
+from hil.results.model import Run, read_run
+from hil.run_request import RunRequest
+from hil.runner.side_by_side import run_each
 from hil.storage import write_text
+from hil.text import clean, printable
+from hil.verdict.parties import combined
 
 KNOWN_FAILURES = "known-failures.yaml"
 
 
 def nightly(options: Namespace) -> int:
-    lab = load_lab(options.boards)
-    if not (benches := list(dict.fromkeys(options.bench or lab.benches))):
+    """cron mails latest.md whatever happens, so it never holds an earlier night's verdict."""
+    latest = options.history / "latest.md"
+    _replace_summary(latest, "## NOT FINISHED\n\nThis night's run is still going, or was killed.\n")
+    try:
+        return _run_the_night(request_of(options), History(options.history), latest, options.prune_logs)
+    except (HilError, OSError, KeyboardInterrupt) as error:
+        _replace_summary(latest, f"## ENDED EARLY\n\n{indent(clean(str(error)) or 'It was interrupted.', '    ')}\n")
+        raise
+
+
+def _run_the_night(request: RunRequest, history: History, latest: Path, prune_after: int | None) -> int:
+    lab = load_lab(request.boards)
+    if not (benches := request.bench or tuple(lab.benches)):
         raise ConfigError(
             f"{lab.document.path} lists no bench, and a nightly run is never simulated", "`hil init` writes an example"
         )
     for name in set(benches) - set(lab.benches):
         lab.take(name)
-    history = History(options.history)
-    if not options.known_failures and (history.folder / KNOWN_FAILURES).exists():
-        options.known_failures = history.folder / KNOWN_FAILURES
-    known = read_listed(options.known_failures and Path(options.known_failures))
-    for folder in history.abandoned():
-        _add(history, folder, known)
+    if not request.known_failures and (history.folder / KNOWN_FAILURES).exists():
+        request = replace(request, known_failures=history.folder / KNOWN_FAILURES)
+    read_listed(request.known_failures)  # a wrong file is told once
+    notes = _take_up_abandoned_runs(history)
     night = new_folder(None, history.folder / "runs")
-    folders = {name: night / name for name in benches}
-    running = {name: history.expect(folder) for name, folder in folders.items()}
-    options.rerun_failures = True
-    statuses = run_each(options, folders, running)
-    added = [
-        _add(history, folder, known) if (folder / RESULTS_FILE).exists() else _not_started(name)
-        for name, folder in folders.items()
-    ]
-    for descriptor in running.values():
-        os.close(descriptor)
-    for path in (night / "summary.md", history.folder / "latest.md"):
-        write_text(path, f"# hil nightly, {date.today()}\n\n" + "\n".join(as_markdown(*each) for each in added))
-    print(*(f"\n{as_text(*each)}" for each in added), f"\nSummary: {night / 'summary.md'}", sep="")
-    if options.prune_logs is not None:
-        print(f"Removed the logs of {history.prune_logs(options.prune_logs)} older runs.")
-    return worst(statuses.values())
+    with ExitStack() as stack:
+        running = {name: history.expect(night / name) for name in benches}
+        for descriptor in running.values():
+            stack.callback(os.close, descriptor)
+        requests = {name: replace(request, bench=(name,), out=night / name, rerun_failures=True) for name in benches}
+        results = run_each(requests, running)
+        added = [
+            _add(history, night / name, result.run, notes) if result.run else _not_started(name)
+            for name, result in results.items()
+        ]
+    summary = "\n".join(as_markdown(*each) for each in added)
+    _replace_summary(latest, summary)
+    _replace_summary(night / "summary.md", summary)
+    print(*(f"\n{as_text(*each)}" for each in added), printable(f"\nSummary: {night / 'summary.md'}"), sep="")
+    if prune_after is not None:
+        print(f"Removed the logs of {history.prune_logs(prune_after)} older runs.")
+    return combined([result.exit_code for result in results.values()])
 
 
-def _add(history: History, folder: Path, known: Listed) -> tuple[Run, Changes]:
-    changes, trends = history.add(folder, run := read_run(folder))
-    for entry in known.tests:
-        if entry.expires < date.today():
-            changes.add("notes", entry.test, f"its entry as a known failure expired on {entry.expires}")
+def _take_up_abandoned_runs(history: History) -> list[str]:
+    """Returns a note for each that cannot be read."""
+    notes = []
+    for folder in history.abandoned():
+        try:
+            run = read_run(folder)
+        except ConfigError as damage:
+            notes.append(f"an earlier night is left out of the history: {damage.cause}")
+            history.give_up_on(folder)
+        else:
+            _add(history, folder, run, [])
+    return notes
+
+
+def _add(history: History, folder: Path, run: Run, notes: list[str]) -> tuple[Run, Changes]:
+    changes, trends = history.add(folder, run)
+    for note in (*notes, *run.notes):
+        changes.add("notes", run.bench, note)
     if run.problem:
         changes.add("notes", "the run was not made as asked", run.problem)
     write_report(folder, run, Night(changes=changes, trends=trends))
@@ -67,3 +97,11 @@ def _add(history: History, folder: Path, known: Listed) -> tuple[Run, Changes]:
 def _not_started(bench: str) -> tuple[Run, Changes]:
     run = Run(format=1, target="boards", bench=bench, complete=False, problem="it did not start", tests=[])
     return run, Changes(entries={"notes": [(bench, f"the run did not start; `hil doctor --bench {bench}` says why")]})
+
+
+def _replace_summary(path: Path, body: str) -> None:
+    text = f"# hil nightly, {date.today()}\n\n{body}"
+    try:
+        write_text(path, text)
+    except OSError:  # on a full disk, the old file's room may be all that there is
+        path.write_text(text, encoding="utf-8")

@@ -1,43 +1,36 @@
 """`hil run`."""
 
 from argparse import Namespace
-from pathlib import Path
+from dataclasses import replace
 
-from hil.cli.pytest_runner import run_pytest, targets
 from hil.config.load import load_lab
 from hil.errors import ConfigError
 from hil.results.folder import new_folder
-from hil.run_options import RUN_OPTIONS
+from hil.run_request import RunRequest
+from hil.runner import in_process
+from hil.verdict.parties import combined
 
 
-def as_arguments(options: Namespace, prefix: str) -> list[str]:
-    """The options of a run, written out again for pytest (`hil-`) or for another `hil run`."""
-    words = []
-    for name in RUN_OPTIONS:
-        value = getattr(options, name.replace("-", "_"), None)
-        for each in value if isinstance(value, list) else [value]:
-            if each is not None and each is not False:
-                words.append(f"--{prefix}{name}" if each is True else f"--{prefix}{name}={each}")
-    return words
+def request_of(options: Namespace) -> RunRequest:
+    return RunRequest(tuple(getattr(options, "suites", ())), tuple(options.rest)).with_options(options)
 
 
 def run(options: Namespace) -> int:
-    paths, benches = targets(options.suites), list(dict.fromkeys(options.bench or ()))
-    if options.spread or len(benches) > 1:
-        lab = load_lab(options.boards)
-        options.bench = benches = benches or list(lab.benches)
-        if not benches or options.sim:
+    request = request_of(options)
+    if options.spread or len(request.bench) > 1:
+        lab = load_lab(request.boards)
+        request = replace(request, bench=request.bench or tuple(lab.benches))
+        if not request.bench or request.sim:
             raise ConfigError("--spread and several --bench options are for real benches", "list them in boards.yaml")
-        for name in benches:
+        for name in request.bench:
             lab.take(name)
-    if len(benches) < 2:
-        return run_pytest(paths, [*as_arguments(options, "hil-"), *options.rest])
-    if options.spread:
-        workers = ["-p", "xdist.plugin", f"--numprocesses={len(benches)}", "--dist=load", "--maxschedchunk=1"]
-        return run_pytest(paths, [*as_arguments(options, "hil-"), *workers, *options.rest])
-    from hil.cli.side_by_side import run_each, worst
+    if options.spread or len(request.bench) < 2:
+        return in_process.run(request).exit_code
+    from hil.runner.side_by_side import run_each
 
-    folder = new_folder(options.out and Path(options.out))
-    statuses = run_each(options, {name: folder / name for name in benches})
-    print("", *(f"{name}: exit code {status}" for name, status in statuses.items()), f"Results: {folder}", sep="\n")
-    return worst(statuses.values())
+    in_process.paths_of(request.tests)  # a wrong name is told once
+    folder = new_folder(request.out)
+    results = run_each({name: replace(request, bench=(name,), out=folder / name) for name in request.bench})
+    print("", *(f"{name}: exit code {result.exit_code}" for name, result in results.items()), sep="\n")
+    print(f"Results: {folder}")
+    return combined([result.exit_code for result in results.values()])

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from hil.bench.api import find_api
-from hil.bench.choose import tell
+from hil.bench.base import tell
 from hil.config.schema import DEFAULT_API, SdkConfig
 from hil.errors import ConfigError
 from hil.sim.native.sdk import write_sdk

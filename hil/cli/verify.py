@@ -8,17 +8,21 @@ from hil.certificate.signing import read_public_key
 from hil.certificate.verdict import Claim, Finding, Refused, assess
 from hil.results.model import RESULTS_FILE, Run
 from hil.text import clean
+from hil.verdict.parties import Party, exit_code
 
 _LISTED = 10
 
 
-def describe(finding: Finding) -> str:
+def describe(finding: Finding, run: Run) -> str:
     lines = [f"{len(finding.passed)} tests passed; {len(finding.not_run)} conditional tests did not run."]
     for title, tests in (("failed", finding.failed), ("waived", finding.waived), ("without a verdict", finding.open)):
         lines += [f"{len(tests)} {title}:"] * bool(tests) + [
             f"  {test}: {why}" for test, why in list(tests.items())[:_LISTED]
         ]
-    return clean("\n".join(lines))
+    lines.append(
+        f"{len(run.repeated())} tests took more than one attempt; the run was resumed {len(run.resumes)} times."
+    )
+    return clean("\n".join([*lines, *(f"Note: {note}" for note in (*run.notes, *finding.notes))]))
 
 
 def verify(options: Namespace) -> int:
@@ -34,11 +38,11 @@ def verify(options: Namespace) -> int:
             raise Refused(f"it claims to be {claim.verdict}, but its results are {finding.verdict}")
         package.read("certificate.html")
     print(clean(f"{run.api} {run.api_version} on bench {run.bench}, issued {claim.issued} with hil {run.hil_version}"))
-    print(describe(finding))
+    print(describe(finding, run))
     if options.key:
         print(f"Signed by {package.signer}, the key that you gave.")
     else:
         signed = f"It names the key {package.signer}; check that with --key." if package.signer else "It is not signed."
         print(f"The package is unauthenticated: anyone could have made it. {signed}")
     print(f"Intact. Verdict: {finding.verdict}")
-    return 0 if finding.conformant else 1
+    return exit_code(() if finding.conformant else {Party.PRODUCT})

@@ -1,5 +1,6 @@
 """Load boards.yaml. What only matters for a bench in use is checked when that bench is taken."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -12,8 +13,9 @@ from pydantic import BaseModel
 from hil.config.document import Document, Location, read_document
 from hil.config.schema import BenchConfig, BoardsFile, Section
 from hil.config.validate import validate
+from hil.config.written import Expanded
 from hil.errors import ConfigError
-from hil.text import did_you_mean, keep_secret
+from hil.text import HIDDEN, did_you_mean, keep_secret, mask
 
 DEFAULT_FILE = Path("boards.yaml")
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
@@ -21,6 +23,7 @@ _SECRET_NAME = re.compile("(^|_)(PASS|PW|SECRET|TOKEN)(_|$)|PASSWORD|PASSWD", re
 # While a variable is unset, these keep the rest of its bench checkable. Other keys keep `${NAME}` as text.
 _STAND_INS = {"role": "ep", "service": "agent", "dtype": "uint8", "workdir": "/tmp/hil", "on_board": "/unset"}
 _DEFAULT = object()
+_SHORTEST_HIDDEN = 4  # to hide a shorter value everywhere would garble the logs
 
 
 @dataclass
@@ -47,6 +50,11 @@ class Lab:
                     location, f"reads ${{{variable}}}, which is not set", f"export {variable}=..."
                 )
         return self.benches[name]
+
+    def describe(self, name: str) -> str:
+        """The bench as it is written, for a certificate: with no variable's value, password or power command."""
+        assert isinstance(self.document.data, dict)
+        return json.dumps(_without_secrets(self.document.data["benches"][name]), indent=1, ensure_ascii=False)
 
     def require_files(self, name: str, *sections: str) -> None:
         """Check that the host has every path that these sections of a bench name."""
@@ -83,22 +91,49 @@ def _expand(value: object, location: Location, lab: Lab) -> object:
     if not isinstance(value, str):
         return value
 
+    variables: dict[str, str] = {}
+
     def read(found: re.Match[str]) -> str:
         escaped, name = found.groups()
         if escaped:
             return found[0][1:]
-        if name not in os.environ:
+        if name in os.environ:
+            variables[name] = os.environ[name]
+        else:
             lab.unset[location] = name
-        elif _SECRET_NAME.search(name):
-            keep_secret(os.environ[name])
         return os.environ.get(name, found[0])
 
     text = _VARIABLE.sub(read, value)
+    for name, content in variables.items():
+        if _SECRET_NAME.search(name):
+            keep_secret(content)
+        elif _reaches_a_shell(location) and len(content) >= _SHORTEST_HIDDEN:
+            keep_secret(content, f"${{{name}}}")
     if location in lab.unset:
         return _stand_in(location, text)
     if location and _SECRET_NAME.search(str(location[-1])):
         keep_secret(text)
-    return text
+    return Expanded.of(text, value, variables) if variables else text
+
+
+def _reaches_a_shell(location: Location) -> bool:
+    """Nothing tells which of the variables in a command or an environment hold secrets, so none is shown."""
+    if len(location) < 4:
+        return False
+    section, *rest = location[2:]
+    if section == "boards":
+        return len(rest) > 1 and rest[1] in ("setup", "power", "env", "run_prefix")
+    return location[-1] in ("start", "stop") if section == "faults" else str(location[-1]).endswith("_command")
+
+
+def _without_secrets(value: object, key: str = "") -> object:
+    if key == "power" or (isinstance(value, str) and _SECRET_NAME.search(key) and not _VARIABLE.fullmatch(value)):
+        return HIDDEN
+    if isinstance(value, dict):
+        return {name: _without_secrets(item, name) for name, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_without_secrets(item) for item in value]
+    return mask(value) if isinstance(value, str) else value
 
 
 def _fields() -> Iterator[tuple[str, object]]:

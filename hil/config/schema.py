@@ -14,9 +14,13 @@ from pydantic import (
     Field,
     SecretStr,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     WithJsonSchema,
+    WrapValidator,
     model_validator,
 )
+
+from hil.config.written import Expanded
 
 DEFAULT_API = "cascade"
 
@@ -29,7 +33,7 @@ def _lower_case(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
 
-def _one_or_more(value: object) -> object:
+def one_or_more(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
@@ -51,14 +55,28 @@ def _command_line(value: str) -> str:
     return value
 
 
+def _keeping_how_it_was_written(value: object, check: ValidatorFunctionWrapHandler) -> object:
+    return value if isinstance(value, Expanded) else check(value)
+
+
+def _line_pattern(pattern: str) -> str:
+    try:
+        if re.search(pattern, ""):
+            raise ValueError("matches every line; give words from the lines to ignore")
+    except re.error as error:
+        raise ValueError(f"is not a regular expression ({error}); put \\ before any of ( ) [ ] + * ?") from None
+    return pattern
+
+
+ShellCommand = Annotated[str, WrapValidator(_keeping_how_it_was_written)]
 HostPath = Annotated[Path, AfterValidator(_beside_the_file)]
-HostPaths = Annotated[list[HostPath], BeforeValidator(_one_or_more)]
+HostPaths = Annotated[list[HostPath], BeforeValidator(one_or_more)]
 BoardPath = Annotated[str, _checked(r"(?s)/.+", "must be an absolute path on the board, such as /tmp/hil")]
 Name = Annotated[str, _checked(r"\w[\w.+ -]*", "a name holds letters, digits, spaces and . _ + - only")]
 Variable = Annotated[str, _checked(r"[A-Za-z_][A-Za-z0-9_]*", "must be a name of letters, digits and _")]
 CommandLine = Annotated[str, AfterValidator(_command_line)]
-Lines = Annotated[list[str], BeforeValidator(_one_or_more)]
-Words = Annotated[list[CommandLine], BeforeValidator(_one_or_more)]
+Lines = Annotated[list[str], BeforeValidator(one_or_more)]
+Words = Annotated[list[CommandLine], BeforeValidator(one_or_more)]
 Password = Annotated[SecretStr, WithJsonSchema({"type": ["string", "number", "boolean", "null"]})]
 Text = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
 Seconds = Annotated[float, Field(gt=0, le=7 * 86400)]
@@ -105,9 +123,9 @@ class SerialConfig(Section):
 
 
 class PowerConfig(Section):
-    on: str
+    on: ShellCommand
     """A shell command, run on the host."""
-    off: str
+    off: ShellCommand
     off_time: Annotated[float, Field(ge=0, le=600)] = 2
     """Seconds that a power cycle leaves the board off."""
 
@@ -124,9 +142,9 @@ class LabgridConfig(Section):
 
 
 class FaultConfig(Section):
-    start: str
+    start: ShellCommand
     """A shell command that causes the fault."""
-    stop: str
+    stop: ShellCommand
     """A shell command that clears it."""
     board: str | None = None
     """The board that runs both. Default: the host."""
@@ -143,7 +161,7 @@ class BoardConfig(Section):
     workdir: BoardPath = "/tmp/hil"
     """The only place that hil writes to on the board."""
     env: dict[Variable, Text] = {}
-    setup: Lines = []
+    setup: Annotated[list[ShellCommand], BeforeValidator(one_or_more)] = []
     """Shell commands, run once after each boot."""
     run_prefix: str = ""
     """Put before each deployed program: an emulator, for example."""
@@ -179,7 +197,7 @@ class SdkConfig(Section):
     """Libraries to link besides the API's own: `m`, `-lm` or a file."""
     headers: Lines = []
     """For a C API of your own: the headers that declare it."""
-    functions: Annotated[list[Variable], BeforeValidator(_one_or_more)] = []
+    functions: Annotated[list[Variable], BeforeValidator(one_or_more)] = []
     """For a C API of your own: the functions to call."""
     deploy: HostPaths = []
     """Libraries to copy to the boards. Default: use the boards' own."""
@@ -223,6 +241,11 @@ class ModelConfig(Section):
         return self
 
 
+class KernelLogConfig(Section):
+    ignore: Annotated[list[Annotated[str, AfterValidator(_line_pattern)]], BeforeValidator(one_or_more)] = []
+    """Regular expressions. A kernel line that holds a match fails no test."""
+
+
 class BenchConfig(Section):
     api: Annotated[str, AnyCase] = DEFAULT_API
     api_version: Text | None = None
@@ -235,6 +258,7 @@ class BenchConfig(Section):
     settings: dict[str, Any] = {}
     """What the API's own page lists."""
     faults: dict[Name, FaultConfig] = {}
+    kernel_log: KernelLogConfig = Field(default_factory=KernelLogConfig)
     boards: Annotated[dict[Name, BoardConfig], Field(min_length=1)]
     """EPs are numbered in this order."""
     call_timeout: Seconds = 30

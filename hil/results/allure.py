@@ -15,7 +15,7 @@ _CATEGORIES = [
     {
         "name": "Kernel crashes and reboots",
         "matchedStatuses": ["failed"],
-        "messageRegex": "(?s).*(kernel of \\S+ crashed|\\S+ rebooted:).*",
+        "messageRegex": "(?s).*(the kernel of \\S+ |had died in this test before).*",
     },
     {
         "name": "Crashes and hangs",
@@ -23,7 +23,8 @@ _CATEGORIES = [
         "messageRegex": "(?s).*(was ended by SIG|did not return within).*",
     },
     {"name": "Product failures", "matchedStatuses": ["failed"]},
-    {"name": "Lab trouble (no verdict)", "matchedStatuses": ["broken"]},
+    {"name": "Errors in tests", "matchedStatuses": ["broken"], "messageRegex": "(?s)the test itself .*"},
+    {"name": "Lab trouble (no verdict)", "matchedStatuses": ["broken"], "messageRegex": "(?s)(?!the test itself ).*"},
     {"name": "Not possible on this bench", "matchedStatuses": ["skipped"]},
 ]
 

@@ -1,9 +1,11 @@
 """What changed between an earlier state of a bench and a run."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
 from statistics import median
 
 from hil.results.model import Attempt, Record, Run, deciding
+from hil.verdict.parties import Party
 
 _VERDICTS = ("passed", "failed")
 _LEAST_MARGIN = 0.25  # of the usual value, so that a few steady nights do not make noise look like news
@@ -15,6 +17,7 @@ TITLES = {
     "known": "Known failures",
     "fixed": "Fixed",
     "no_verdict": "No verdict (lab trouble)",
+    "test_errors": "No verdict (the test or the set-up is wrong)",
     "stopped": "Stopped running",
     "behaviours": "Recorded behaviours that changed",
     "outliers": "Outside the earlier spread",
@@ -56,22 +59,24 @@ def compare(
     spread: Mapping[str, Sequence[float]],
     run: Run,
     against: str,
+    expected: Container[str],
 ) -> Changes:
-    changes, tests, troubles = Changes(against=against), run.by_test(), dict[str, int]()
+    """`expected` holds the tests of `before` that this run was asked for too."""
+    changes, tests, troubles = Changes(against=against), run.by_test(), Counter[tuple[str, str]]()
     for test, attempts in tests.items():
         now, earlier = deciding(attempts), before.get(test)
         if now.outcome == "error":
-            troubles[now.cause] = troubles.get(now.cause, 0) + 1
+            troubles["no_verdict" if now.party is Party.LAB else "test_errors", now.cause] += 1
         elif kind := _kind(earlier, now, attempts):
             changes.add(kind, test, now.known or now.cause or now.message.partition("\n")[0])
         if earlier and earlier.outcome == now.outcome == "passed":
             for topic in dict.fromkeys([*earlier.observations, *now.observations]):
                 if (old := earlier.observations.get(topic)) != (new := now.observations.get(topic)):
                     changes.add("behaviours", f"{test}: {topic}", f"{old or 'not recorded'} -> {new or 'not recorded'}")
-    for cause, count in troubles.items():
-        changes.add("no_verdict", f"{count} test{'s' * (count > 1)}", cause)
+    for (kind, cause), count in troubles.items():
+        changes.add(kind, f"{count} test{'s' * (count > 1)}", cause)
     for test, earlier in before.items() if run.complete else ():
-        if earlier.outcome in _VERDICTS and test not in tests:
+        if earlier.outcome in _VERDICTS and test in expected and test not in tests:
             changes.add("stopped", test, "it was not selected, or no longer exists")
     for name, value in figures(run).items():
         if values := spread.get(name):
@@ -86,7 +91,9 @@ def compare(
 
 def compare_runs(before: Run, after: Run) -> Changes:
     spread = {name: [value] for name, value in figures(before).items()} if before.target == after.target else {}
-    return compare(standing(before), before.identity, spread, after, f"{before.title} of {before.started}")
+    return compare(
+        standing(before), before.identity, spread, after, f"{before.title} of {before.started}", before.by_test()
+    )
 
 
 def reached_the_bench(run: Run) -> bool:

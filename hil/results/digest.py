@@ -4,13 +4,13 @@ import re
 
 from hil.results.compare import Changes
 from hil.results.model import Run
-from hil.text import clean
+from hil.text import printable
 
 _LISTED = 40
 
 
 def as_text(run: Run, changes: Changes) -> str:
-    lines = [f"{run.title}: {run.verdict}, {run.totals}", _basis(changes)]
+    lines = [f"{run.title}: {_verdict(run)}, {run.totals}", _basis(changes)]
     for title, entries in changes.sections:
         lines += [
             "",
@@ -18,11 +18,11 @@ def as_text(run: Run, changes: Changes) -> str:
             *(f"  {subject}{': ' * bool(remark)}{remark}" for subject, remark in entries[:_LISTED]),
         ]
         lines += [f"  and {len(entries) - _LISTED} more"] * (len(entries) > _LISTED)
-    return clean("\n".join(lines)) + "\n"
+    return printable("\n".join(lines)) + "\n"
 
 
 def as_markdown(run: Run, changes: Changes) -> str:
-    lines = [f"## {_literal(run.title)}: {run.verdict}", "", f"{run.totals}. {_literal(_basis(changes))}"]
+    lines = [f"## {_literal(run.title)}: {_verdict(run)}", "", f"{run.totals}. {_literal(_basis(changes))}"]
     for title, entries in changes.sections:
         lines += [
             "",
@@ -31,7 +31,11 @@ def as_markdown(run: Run, changes: Changes) -> str:
             *(f"- {_code(subject)} {_literal(remark)}".rstrip() for subject, remark in entries[:_LISTED]),
         ]
         lines += [f"- and {len(entries) - _LISTED} more"] * (len(entries) > _LISTED)
-    return clean("\n".join(lines)) + "\n"
+    return printable("\n".join(lines)) + "\n"
+
+
+def _verdict(run: Run) -> str:
+    return f"{run.verdict}, interrupted" if run.interrupted else run.verdict
 
 
 def _basis(changes: Changes) -> str:

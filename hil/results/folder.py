@@ -9,7 +9,7 @@ from hil.errors import ConfigError
 from hil.results.allure import write_run_files
 from hil.results.junit import junit_xml
 from hil.results.model import RESULTS_FILE, Attempt, Run
-from hil.storage import write_text
+from hil.storage import replacing, write_text
 
 DEFAULT_PARENT = Path("hil-results")
 ALLURE, LOGS = "allure-results", "logs"
@@ -50,20 +50,36 @@ def _set_aside_earlier_run(folder: Path) -> None:
 class RunWriter:
     def __init__(self, folder: Path, run: Run) -> None:
         self.folder, self.run, self._path = folder, run, folder / RESULTS_FILE
+        self._positions: dict[tuple[str, int], int] = {}
         self.save()
 
     def save(self) -> None:
         """With `tests` last and one attempt a line, so that `add` need only write at the end."""
         head = self.run.model_dump_json(exclude={"tests"}, indent=1).removesuffix("}").rstrip()
-        tests = ",".join(f"\n{_line(attempt)}" for attempt in self.run.tests)
-        write_text(self._path, f'{head},\n "tests": [{tests}{_END.decode()}')
+        entries = [_entry(attempt, position) for position, attempt in enumerate(self.run.tests)]
+        content = f'{head},\n "tests": ['.encode() + b"".join(entries)
+        with replacing(self._path) as partial:
+            partial.write_bytes(content + _END)
+        self._end = len(content)
+        self._last_start = self._end - len(entries[-1]) if entries else self._end
 
     def add(self, attempt: Attempt) -> None:
-        entry = f"{',' * bool(self.run.tests)}\n{_line(attempt)}".encode() + _END
-        self.run.tests.append(attempt)
-        with open(self._path, "r+b", buffering=0) as file:
-            file.seek(-len(_END), os.SEEK_END)
-            file.write(entry)
+        """It replaces an earlier version of the same attempt."""
+        tests = self.run.tests
+        position = self._positions.setdefault((attempt.id, attempt.attempt), len(tests))
+        is_new = position == len(tests)
+        tests[position : position + 1] = [attempt]
+        if position < len(tests) - 1:
+            self.save()
+            return
+        start, entry = self._end if is_new else self._last_start, _entry(attempt, position)
+        with open(self._path, "r+b") as file:
+            # Spaces first: if the disk is full, the file then stays as valid as it was.
+            size = file.seek(0, os.SEEK_END)
+            file.write(b" " * (start + len(entry) + len(_END) - size))
+            file.seek(start)
+            file.write((entry + _END).ljust(size - start))
+        self._last_start, self._end = start, start + len(entry)
 
     def finish(self) -> None:
         self.save()
@@ -79,6 +95,7 @@ def write_derived_files(folder: Path, run: Run) -> None:
     write_report(folder, run)
 
 
-def _line(attempt: Attempt) -> str:
+def _entry(attempt: Attempt, position: int) -> bytes:
     always = {"id", "outcome", "requirements", "duration", "message", "attempt"}
-    return attempt.model_dump_json(include=always | {name for name, value in attempt if value})
+    line = attempt.model_dump_json(include=always | {name for name, value in attempt if value})
+    return f"{',' if position else ''}\n{line}".encode()

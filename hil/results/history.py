@@ -10,10 +10,13 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
+
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
 from hil.errors import ConfigError
 from hil.results.compare import Changes, compare, figures, reached_the_bench, standing
-from hil.results.folder import ALLURE, LOGS
+from hil.results.folder import LOGS
 from hil.results.model import RESULTS_FILE, Attempt, Run, read_run
 
 DATABASE = "history.sqlite"
@@ -30,11 +33,25 @@ _SCHEMA = (
 )
 
 Trends = dict[str, list[float]]
+Row = TypeVar("Row")
+
+
+class _LastVerdict(Attempt):
+    selection: str = ""
+    """Of the night that gave it. A night that was asked for other tests says nothing about this one."""
+
+
+_VERDICT, _IDENTITY, _FIGURES = (
+    TypeAdapter(_LastVerdict),
+    TypeAdapter(dict[str, str]),
+    TypeAdapter(dict[str, FiniteFloat]),
+)
 
 
 class History:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
+        self._damaged_rows: set[str] = set()
         self.folder.mkdir(parents=True, exist_ok=True)
         with self._transaction() as database:
             version = database.execute("PRAGMA user_version").fetchone()[0]
@@ -66,22 +83,31 @@ class History:
             finally:
                 os.close(descriptor)
 
+    def give_up_on(self, folder: Path) -> None:
+        """An abandoned run that cannot be read. Its folder stays."""
+        with self._transaction() as database:
+            database.execute("DELETE FROM pending WHERE folder = ?", (self._name(folder),))
+
     def add(self, folder: Path, run: Run | None = None) -> tuple[Changes, Trends]:
-        run = run or read_run(folder)
+        run, self._damaged_rows = run or read_run(folder), set()
         with self._transaction() as database:
             rows = database.execute("SELECT test, attempt FROM standing WHERE bench = ?", (run.bench,))
-            before = {test: Attempt.model_validate_json(attempt) for test, attempt in rows}
+            before = {test: last for test, text in rows if (last := self._parse(_VERDICT, text))}
+            expected = {test for test, last in before.items() if last.selection == run.selection}
             row = database.execute("SELECT identity, started FROM identities WHERE bench = ?", (run.bench,)).fetchone()
+            identity, against = (self._parse(_IDENTITY, row[0]), f"the nights up to {row[1]}") if row else ({}, "")
             trends = self._trends(database, run.bench)
             spread = {name: values[-SPREAD_NIGHTS:] for name, values in trends.items() if len(values) >= LEAST_NIGHTS}
-            changes = compare(
-                before, json.loads(row[0]) if row else {}, spread, run, f"the nights up to {row[1]}" if row else ""
-            )
-            self._store(database, folder, run)
+            changes = compare(before, identity or {}, spread, run, against, expected)
+            if self._damaged_rows:
+                changes.add(
+                    "notes", DATABASE, f"{len(self._damaged_rows)} damaged rows were left out of the comparison"
+                )
+            self._store(database, folder, run, expected)
             return changes, self._trends(database, run.bench)
 
     def prune_logs(self, days: float) -> int:
-        """Remove the logs and Allure results of older runs. Their verdicts stay."""
+        """Remove the logs of older runs. All else stays."""
         with self._transaction() as database:
             old = [
                 name
@@ -89,12 +115,12 @@ class History:
                     "SELECT folder FROM runs WHERE added < ?", (time.time() - days * 86400,)
                 )
             ]
-        folders = [path for name in old for part in (LOGS, ALLURE) if (path := self.folder / name / part).is_dir()]
+        folders = [path for name in old if (path := self.folder / name / LOGS).is_dir()]
         for path in folders:
             shutil.rmtree(path)
-        return len({path.parent for path in folders})
+        return len(folders)
 
-    def _store(self, database: sqlite3.Connection, folder: Path, run: Run) -> None:
+    def _store(self, database: sqlite3.Connection, folder: Path, run: Run, expected: set[str]) -> None:
         now, name = standing(run), self._name(folder)
         plotted = {f"{outcome} tests": run.counts[outcome] for outcome in ("passed", "failed", "error")} | figures(run)
         packed = zlib.compress(run.model_dump_json().encode(), 1)
@@ -104,14 +130,11 @@ class History:
         )
         database.execute("DELETE FROM pending WHERE folder = ?", (name,))
         if run.complete:
-            known = database.execute("SELECT test FROM standing WHERE bench = ?", (run.bench,)).fetchall()
-            database.executemany(
-                "DELETE FROM standing WHERE bench = ? AND test = ?",
-                [(run.bench, test) for (test,) in known if test not in now],
-            )
+            gone = [(run.bench, test) for test in expected - now.keys()]
+            database.executemany("DELETE FROM standing WHERE bench = ? AND test = ?", gone)
         kept = {"id", "outcome", "observations"}
         verdicts = [
-            (run.bench, test, attempt.model_dump_json(include=kept))
+            (run.bench, test, json.dumps(attempt.model_dump(include=kept) | {"selection": run.selection}))
             for test, attempt in now.items()
             if attempt.outcome != "error"
         ]
@@ -127,9 +150,16 @@ class History:
             "SELECT figures FROM runs WHERE bench = ? ORDER BY id DESC LIMIT ?", (bench, TREND_NIGHTS)
         )
         for (night,) in reversed(rows.fetchall()):
-            for name, value in json.loads(night).items():
+            for name, value in (self._parse(_FIGURES, night) or {}).items():
                 trends.setdefault(name, []).append(value)
         return trends
+
+    def _parse(self, kind: TypeAdapter[Row], text: str) -> Row | None:
+        try:
+            return kind.validate_json(text)
+        except ValidationError:
+            self._damaged_rows.add(text)
+            return None
 
     def _name(self, folder: Path) -> str:
         """Relative, so that the history can be moved."""

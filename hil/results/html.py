@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import jinja2
+from pydantic import ValidationError
 
 from hil.results.compare import Changes, short, standing
 from hil.results.model import Attempt, Cited, Measured, Record, Run
@@ -92,7 +93,11 @@ def write_report(folder: Path, run: Run, night: Night | None = None) -> None:
     if night:
         write_text(folder / NIGHT, night.model_dump_json())
     elif (folder / NIGHT).exists():
-        night = Night.model_validate_json((folder / NIGHT).read_bytes())
+        try:
+            night = Night.model_validate_json((folder / NIGHT).read_bytes())
+        except ValidationError:
+            note = (NIGHT, "it is damaged, so this report lacks the comparison with earlier nights")
+            night = Night(changes=Changes(entries={"notes": [note]}))
     write_text(folder / REPORT, report_html(run, night))
 
 

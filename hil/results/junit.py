@@ -1,16 +1,21 @@
 """junit.xml, with one case for each attempt in results.json."""
 
+from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from hil.results.model import Run
+from hil.results.model import Attempt, Run
 
 _ELEMENTS = {"failed": "failure", "error": "error", "skipped": "skipped"}
 
 
 def junit_xml(run: Run) -> str:
-    counts, simulated = run.counts, run.target == "simulator"
+    attempts, simulated = list(run.tests), run.target == "simulator"
+    if run.problem or not run.complete:  # or a CI server would show a run that broke off as green
+        message = run.problem or "the run did not finish"
+        attempts.append(Attempt(id="hil::the run as a whole", outcome="error", message=message))
+    counts = Counter(attempt.outcome for attempt in attempts)
     totals = {
-        "tests": len(run.tests),
+        "tests": len(attempts),
         "failures": counts["failed"],
         "errors": counts["error"],
         "skipped": counts["skipped"],
@@ -26,7 +31,7 @@ def junit_xml(run: Run) -> str:
     }
     for name, value in facts.items():
         SubElement(properties, "property", name=name, value=str(value))
-    for attempt in run.tests:
+    for attempt in attempts:
         name = attempt.id.partition("::")[2] + f" (attempt {attempt.attempt})" * (attempt.attempt > 1)
         # The bench is part of the name, so that a CI server never merges two benches' results.
         case = SubElement(

@@ -4,12 +4,13 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from hil.config.document import read_document
-from hil.config.schema import Section
+from hil.config.schema import Section, one_or_more
 from hil.config.validate import validate
-from hil.results.model import Attempt
+from hil.results.model import Attempt, Run
+from hil.verdict.judge import FailureKind
 
 
 class Entry(Section):
@@ -18,18 +19,41 @@ class Entry(Section):
     reason: Annotated[str, Field(min_length=1)]
     expires: date
     """The last day on which it holds."""
+    covers: Annotated[tuple[FailureKind, ...], BeforeValidator(one_or_more)] = ()
+    """Which of a crash, a hang and a kernel failure it covers besides wrong answers."""
+    text: str = ""
+    """What the failure's message must contain."""
 
-    def covers(self, test: str) -> bool:
+    def names(self, test: str) -> bool:
         return self.test in (test, test.partition("[")[0])
+
+    def matches(self, attempt: Attempt) -> bool:
+        is_its_kind = set(attempt.kinds) <= set(self.covers) and self.text in attempt.message
+        return attempt.outcome == "failed" and self.names(attempt.id) and is_its_kind
 
 
 class Listed(Section):
     tests: tuple[Entry, ...] = ()
 
     def reason(self, attempt: Attempt, today: date | None = None) -> str:
-        """Why this failure is accepted, or nothing."""
-        valid = (entry for entry in self.tests if entry.covers(attempt.id) and entry.expires >= (today or date.today()))
+        """Why this attempt's failure is accepted, or nothing."""
+        valid = (entry for entry in self.tests if entry.matches(attempt) and entry.expires >= (today or date.today()))
         return next((f"{entry.reason} (until {entry.expires})" for entry in valid), "")
+
+    def unused(self, run: Run, today: date) -> list[str]:
+        """A remark on each entry that covers no failure of the run."""
+        remarks = []
+        for entry in self.tests:
+            attempts = [attempt for attempt in run.tests if entry.names(attempt.id)]
+            if entry.expires < today:
+                remarks.append(f"{entry.test} expired on {entry.expires}")
+            elif not attempts:
+                remarks.append(f"{entry.test} matches nothing: no test of that name ran")
+            elif not any(map(entry.matches, attempts)):
+                failed = any(attempt.outcome == "failed" for attempt in attempts)
+                why = "failed in another way" if failed else "did not fail"
+                remarks.append(f"{entry.test} matches nothing: the test {why}")
+        return remarks
 
 
 def read_listed(path: Path | None) -> Listed:

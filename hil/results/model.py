@@ -1,16 +1,24 @@
 """results.json. Later releases must keep reading this format, so every field beyond the first few has a default."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from hil.errors import ConfigError
+from hil.verdict.judge import FailureKind, Outcome, clean_attempts_owed
+from hil.verdict.parties import Party, exit_code
 
-Outcome = Literal["passed", "failed", "error", "skipped"]
 OUTCOMES: tuple[Outcome, ...] = ("passed", "failed", "error", "skipped")
 RESULTS_FILE = "results.json"
+_HEADINGS = {
+    Party.PRODUCT: "Product failure",
+    Party.SETUP: "Wrong set-up",
+    Party.TEST: "Test error",
+    Party.LAB: "Lab trouble",
+}
 
 
 class Record(BaseModel):
@@ -32,6 +40,20 @@ class Cited(Record):
     untestable: str = ""
 
 
+def _with_values(measurements: Any) -> Any:
+    """Release 0.1.0 wrote null for an infinite value."""
+    if not isinstance(measurements, list):
+        return measurements
+    return [each for each in measurements if not (isinstance(each, dict) and each.get("value", 0) is None)]
+
+
+class Resume(Record):
+    started: str
+    after: int
+    """How many attempts there were by then."""
+    configuration: str = ""
+
+
 class Attempt(Record):
     """One go at one test."""
 
@@ -43,12 +65,17 @@ class Attempt(Record):
     attempt: int = 1
     bench: str = ""
     """Where it ran, if several benches shared the run."""
+    blame: Party | None = None
+    """Whose fault a failure or an error is. An error that names nobody is the lab's."""
+    kinds: list[FailureKind] = []
+    died: bool = False
+    """Whether a board died in it, with nothing to explain that."""
     cause: str = ""
     """The same for failures that look alike."""
     known: str = ""
     """The reason, if this is a listed known failure."""
     observations: dict[str, str] = {}
-    measurements: list[Measured] = []
+    measurements: Annotated[list[Measured], BeforeValidator(_with_values)] = []
     codes: list[str] = []
     calls: list[str] = []
     """The last calls, unless it passed."""
@@ -58,6 +85,16 @@ class Attempt(Record):
     @property
     def area(self) -> str:
         return area_of(self.id)
+
+    @property
+    def party(self) -> Party | None:
+        if self.outcome == "error":
+            return self.blame or Party.LAB
+        return Party.PRODUCT if self.outcome == "failed" else None
+
+    @property
+    def heading(self) -> str:
+        return _HEADINGS[self.party] if self.party else self.outcome
 
 
 def area_of(test_id: str) -> str:
@@ -73,7 +110,10 @@ class Run(Record):
     """False until every selected test has an outcome."""
     why_simulated: str = ""
     problem: str = ""
-    """What was wrong with the command line, the configuration or the collection."""
+    """What kept the run as a whole from being made as asked."""
+    problem_blame: Party = Party.SETUP
+    interrupted: bool = False
+    notes: list[str] = []
     hil_version: str = ""
     api: str = ""
     api_version: str = ""
@@ -82,6 +122,11 @@ class Run(Record):
     duration: float = 0
     seed: int = 0
     identity: dict[str, str] = {}
+    configuration: str = ""
+    """Of a run for a certificate: the bench, as boards.yaml has it."""
+    resumes: list[Resume] = []
+    selection: str = ""
+    """Equal for two runs that were asked for the same tests."""
     selected: list[str] = []
     requirements: dict[str, Cited] = {}
     codes: dict[str, str] = {}
@@ -97,21 +142,26 @@ class Run(Record):
         return Counter(attempt.outcome for attempt in self.tests)
 
     @property
-    def exit_code(self) -> int:
-        """An interrupted run's 130 aside."""
-        if any(attempt.outcome == "failed" and not attempt.known for attempt in self.tests):
-            return 1
-        counts = self.counts
+    def blamed(self) -> set[Party]:
+        parties = {party for attempt in self.tests if (party := attempt.party) and not attempt.known}
         if self.problem:
-            return 2
-        return 3 if counts["error"] else 0 if counts["passed"] or counts["failed"] else 2
+            return parties | {self.problem_blame}
+        if not self.complete:
+            return parties or {Party.LAB}
+        return parties if parties or self.counts["passed"] or self.counts["failed"] else {Party.SETUP}
+
+    @property
+    def exit_code(self) -> int:
+        return exit_code(self.blamed, interrupted=self.interrupted)
 
     @property
     def verdict(self) -> str:
-        words = {0: "PASSED", 1: "FAILED", 2: "NOTHING TESTED", 3: "LAB TROUBLE"}
-        if self.exit_code in (0, 2) and not self.complete and (self.tests or not self.problem):
-            return "INCOMPLETE"
-        return "WRONG SET-UP" if self.exit_code == 2 and self.problem else words[self.exit_code]
+        blamed = self.blamed
+        if Party.PRODUCT in blamed:
+            return "FAILED"
+        if not (self.problem or self.counts["error"]) and blamed:
+            return "NOTHING TESTED" if self.complete else "INCOMPLETE"
+        return next((_HEADINGS[party].upper() for party in Party if party in blamed), "PASSED")
 
     @property
     def totals(self) -> str:
@@ -125,6 +175,14 @@ class Run(Record):
             attempts.setdefault(attempt.id, []).append(attempt)
         return attempts
 
+    def repeated(self) -> dict[str, list[Attempt]]:
+        return {test: attempts for test, attempts in self.by_test().items() if len(attempts) > 1}
+
+    def undecided(self) -> set[str]:
+        """The tests that a certificate has no verdict for yet."""
+        attempts = self.by_test()
+        return {test for test in self.selected if not is_decided(attempts.get(test, []))}
+
     def by_cause(self, *outcomes: Outcome) -> list[list[Attempt]]:
         """The largest group first."""
         groups: dict[tuple[str, str], list[Attempt]] = {}
@@ -134,9 +192,16 @@ class Run(Record):
         return sorted(groups.values(), key=lambda group: (outcomes.index(group[0].outcome), -len(group)))
 
 
-def deciding(attempts: list[Attempt]) -> Attempt:
-    """The attempt that stands for a test: a failure is never hidden by a later pass."""
-    return next((attempt for attempt in attempts if attempt.outcome == "failed"), attempts[-1])
+def deciding(attempts: Sequence[Attempt]) -> Attempt:
+    """The attempt that stands for a test: a failure is hidden neither by a later pass nor by a known failure."""
+    failures = [attempt for attempt in attempts if attempt.outcome == "failed"]
+    return min(failures, key=lambda attempt: bool(attempt.known), default=attempts[-1])
+
+
+def is_decided(attempts: Sequence[Attempt]) -> bool:
+    """For a certificate."""
+    outcome = deciding(attempts).outcome if attempts else None
+    return outcome == "failed" or (outcome == "passed" and not clean_attempts_owed(attempts))
 
 
 def parse_run(text: bytes | str, source: object) -> Run:

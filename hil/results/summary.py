@@ -13,7 +13,8 @@ def problems(run: Run) -> Iterator[str]:
     """Failures and lab trouble, each cause once."""
     for first, *others in run.by_cause("failed", "error"):
         known = f" (known: {first.known})" if first.known else ""
-        yield f"\n{first.outcome.upper()} {first.id}{known}\n{indent(first.message, '  ')}"
+        label = "FAILED" if first.outcome == "failed" else first.heading.upper()
+        yield f"\n{label} {first.id}{known}\n{indent(first.message, '  ')}"
         if others:
             yield f"  The same cause in {len(others)} more:"
             yield from (f"    {attempt.id}" for attempt in others[:_LISTED])
@@ -37,6 +38,6 @@ def by_area(run: Run) -> Iterator[str]:
         yield from ["More reasons are in the report."] * (len(skipped) > 2 * _LISTED)
 
 
-def last_line(run: Run, *, interrupted: bool = False) -> str:
+def last_line(run: Run) -> str:
     where = f"SIMULATED, because {run.why_simulated}" if run.target == "simulator" else f"Bench {run.bench}"
-    return f"{where}. {'INTERRUPTED' if interrupted else run.verdict}: {run.totals} in {run.duration:.1f} s"
+    return f"{where}. {'INTERRUPTED' if run.interrupted else run.verdict}: {run.totals} in {run.duration:.1f} s"

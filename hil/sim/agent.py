@@ -5,12 +5,12 @@ from typing import TypeVar
 
 import xxhash
 
-from hil.agent.base import Agent, Hung, PendingCall, to_number
+from hil.agent.base import Agent, Crashed, PendingCall, to_number
 from hil.agent.journal import CallContext
 from hil.agent.pattern import Pattern
 from hil.agent.stubs import callback_number
 from hil.agent.view import View
-from hil.errors import LabError
+from hil.errors import Hung, LabError
 from hil.sim.memory import PAGE, Fault
 from hil.sim.process import Blocked, SimProcess
 
@@ -45,6 +45,7 @@ class SimAgent(Agent):
         return [xxhash.xxh64_intdigest(data) for data in self.read_many(ranges)]
 
     def exit(self) -> None:
+        self._process.asked_to_end = True
         self._process.exit(0)
 
     def _reserve(self, size: int) -> tuple[int, int]:
@@ -73,7 +74,7 @@ class SimAgent(Agent):
     def _await(self, call: PendingCall, timeout: float) -> bool:
         self._process.clock.wait_until(lambda: call.done or not self._process.alive, timeout)
         if not call.done and self._process.returncode is not None:
-            raise self._crash(self._process.returncode)
+            raise Crashed(self.describe_end())
         return call.done
 
     def _inside(self, action: Callable[..., Result], *arguments: object) -> Result:
@@ -83,6 +84,6 @@ class SimAgent(Agent):
                 return action(*arguments)
             except Fault as fault:
                 process.exit(128 + fault.signal)
-        if (status := process.returncode) is None:
+        if process.returncode is None:
             raise Hung(f"the process on {process.board} is paused")
-        raise self._crash(status)
+        raise Crashed(self.describe_end())

@@ -81,11 +81,11 @@ class SimProcess(Process):
             while self.at_exit:
                 self.at_exit.pop()()
 
-    def signal(self, name: Signal) -> None:
+    def _signal(self, name: Signal) -> None:
         if name in ("STOP", "CONT"):
             self._paused = name == "STOP"
             while self._held and not self._paused:
-                self.signal(self._held.pop(0))
+                self._signal(self._held.pop(0))
         elif self._paused and name != "KILL":
             self._held.append(name)
         elif self.alive and name in self.handlers:

@@ -9,7 +9,8 @@ from contextlib import suppress
 from hil.config.schema import SerialConfig
 from hil.errors import HilError, LinkLost
 from hil.text import last_lines
-from hil.transport.kernel_log import KernelLog
+from hil.transport.board_state import BoardState, Event
+from hil.transport.kernel_log import ConsoleLog
 from hil.transport.port import PORT_ERRORS, Port
 
 _KEPT_BYTES = 16384
@@ -18,19 +19,21 @@ _STAMP = re.compile(rb"\[ *\d+\.\d+\] ")
 # hil's own exchanges with the shell: words with escapes, and long runs of encoded data.
 _OWN_WORDS = re.compile(rb"\S*\\[0-7n]\S*|<\d+:\S*|[A-Za-z0-9+/=:]{24,}\S*")
 
+Listener = Callable[[bytes], None]
+
 
 class Console:
-    def __init__(self, board: str, config: SerialConfig, log: KernelLog) -> None:
-        self.board, self.config, self.log = board, config, log
+    """Everyone may read its log, but only the holder of the latest `claim` may type."""
+
+    def __init__(self, board: str, config: SerialConfig, log: ConsoleLog, state: BoardState) -> None:
+        self.board, self.config, self.log, self.state = board, config, log, state
         self.byte_time = 10 / config.baud + config.char_delay
         self.changed = threading.Condition()
         """Held while the reader hands over bytes, and notified afterwards."""
-        self.listener: Callable[[bytes], None] = self.take_text
-        """Called with what arrives, and with nothing at each tick."""
+        self.owner: Claim | None = None
+        self.opened_at = time.monotonic()
         self.losses = 0
         """How often the port has vanished."""
-        self.prompted_at = 0.0
-        """When a login prompt last showed."""
         self.private = False
         """While a password may be echoed, only the kernel's lines are kept."""
         self._heard = self._line = self._shown = b""
@@ -47,7 +50,13 @@ class Console:
         self._closed.set()
         self._reader.join(15)
 
-    def write(self, data: bytes) -> None:
+    def claim(self, listener: Listener | None = None) -> "Claim":
+        """Take the console from its owner. `listener` then gets what arrives, and nothing at each tick."""
+        with self.changed:
+            self.owner = Claim(self, listener or self.take_text)
+            return self.owner
+
+    def _write(self, data: bytes) -> None:
         if (port := self._port) is None:
             raise self.unplugged()
         try:
@@ -55,19 +64,17 @@ class Console:
         except PORT_ERRORS as error:
             raise self.unplugged() from error
 
-    def type(self, text: bytes) -> None:
-        """Write, and forget what was heard before."""
-        with self.changed:
-            self._heard = b""
-        self.write(text)
-
     def hear(self, enough: Callable[[bytes], object], timeout: float) -> bytes:
-        """All that came since `type`, as soon as it is enough or the time is up."""
+        """All that came since `Claim.type`, as soon as it is enough or the time is up."""
         with self.changed:
             self.changed.wait_for(lambda: enough(self._heard) or not self._port, timeout)
             if not self._port:
                 raise self.unplugged()
             return self._heard
+
+    def shows(self, prompt: str) -> bool:
+        """Whether this is all of the line that the cursor is in."""
+        return self._line.lstrip(b"\r") == prompt.encode()
 
     def last_text(self) -> str:
         return last_lines(self._shown.decode(errors="replace") + self._line.decode(errors="replace"))
@@ -76,9 +83,9 @@ class Console:
         return LinkLost(f"serial port {self.config.port} has gone", "check the adapter's cable", board=self.board)
 
     def take_text(self, data: bytes) -> None:
+        if not data:
+            return
         self._heard = (self._heard + data)[-_KEPT_BYTES:]
-        if data and b"login:" in self._heard[-len(data) - 5 :]:
-            self.prompted_at = time.monotonic()
         *lines, self._line = (self._line + data)[-_KEPT_BYTES:].split(b"\n")
         for line in lines:
             if stamp := _STAMP.search(line):
@@ -89,6 +96,9 @@ class Console:
                 line = _OWN_WORDS.sub(b"", line)
             self._shown = (self._shown + line + b"\n")[-2000:]
             self.log.printed(line)
+        self.log.is_printing(self._line[-200:])
+        if b"login:" in self._heard[-len(data) - 5 :]:
+            self.state.note(Event.LOGIN_PROMPT)
 
     def _read(self) -> None:
         while not self._closed.is_set():
@@ -101,7 +111,7 @@ class Console:
             try:
                 data = self._port.read()
                 with self.changed:
-                    self.listener(data)
+                    (self.owner.listener if self.owner else self.take_text)(data)
                     if data:
                         self.changed.notify_all()
             except (*PORT_ERRORS, LinkLost):
@@ -118,3 +128,29 @@ class Console:
         deadline = time.monotonic() + timeout
         while time.monotonic() < min(self.log.printed_at + quiet, deadline):
             time.sleep(quiet / 4)
+
+
+class Claim:
+    """The right to type on a console. It ends with the next claim."""
+
+    def __init__(self, console: Console, listener: Listener) -> None:
+        self.console, self.listener = console, listener
+
+    def check(self) -> None:
+        if self.console.owner is not self:
+            raise LinkLost("the console was taken back", board=self.console.board)
+
+    def write(self, data: bytes) -> None:
+        self.check()
+        self.console._write(data)
+
+    def type(self, text: bytes) -> None:
+        """Write, and forget what was heard before."""
+        with self.console.changed:
+            self.console._heard = b""
+        self.write(text)
+
+    def release(self) -> None:
+        with self.console.changed:
+            if self.console.owner is self:
+                self.console.owner = None

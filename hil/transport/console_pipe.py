@@ -3,7 +3,7 @@
 import time
 import zlib
 
-from hil.errors import LinkLost
+from hil.transport.board_state import Event
 from hil.transport.console import Console
 from hil.transport.link import Link
 from hil.transport.wire import encode
@@ -19,8 +19,8 @@ class ConsolePipe:
         self._console, self._losses = console, console.losses
         self._link = Link(key, console.byte_time)
         self._arrived = bytearray()
-        self._opened_at = time.monotonic()
-        console.listener = self._take
+        with console.changed:
+            self.claim = console.claim(self._take)
 
     @property
     def heard_at(self) -> float | None:
@@ -44,20 +44,20 @@ class ConsolePipe:
             return arrived
 
     def close(self) -> None:
-        with self._console.changed:
-            if self._console.listener == self._take:
-                self._console.listener = self._console.take_text
+        self.claim.release()
 
     def _check(self) -> None:
         if self._console.losses != self._losses:
             raise self._console.unplugged()
-        if self._console.listener != self._take:
-            raise LinkLost("the console was taken back", board=self._console.board)
+        self.claim.check()
 
     def _take(self, data: bytes) -> None:
         if data:
+            heard_at = self._link.heard_at
             stream, lines = self._link.receive(data, time.monotonic())
             self._arrived += stream
+            if self._link.heard_at != heard_at:  # so whatever said that it had gone down was a program
+                self._console.state.note(Event.ANSWERED)
             for line in lines:
                 if not line.startswith(b"#\\n"):  # the echo of the line that started the hub
                     self._console.log.printed(line)
@@ -65,5 +65,5 @@ class ConsolePipe:
 
     def _transmit(self) -> None:
         # Once the kernel has gone down, a boot loader may be listening, and any byte would stop it.
-        if self._console.log.went_down_at < self._opened_at and (due := self._link.outgoing(time.monotonic())):
-            self._console.write(due)
+        if self._console.state.is_up and (due := self._link.outgoing(time.monotonic())):
+            self.claim.write(due)

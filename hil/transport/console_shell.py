@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterable, Iterator
 from hil.config.schema import BoardConfig
 from hil.errors import LabError, LinkLost
 from hil.transport.base import GRACE, MAX_OUTPUT, Completed, Overdue, Pipe, Sink, exports, too_much_output
+from hil.transport.board_state import Event
 from hil.transport.console import Console
 from hil.transport.console_login import Login
 from hil.transport.console_pipe import ConsolePipe
@@ -47,27 +48,28 @@ echo $?,$(wc -c <"$d/1"),$(wc -c <"$d/2") >"$d/rc"
 
 class ConsoleShell:
     def __init__(self, console: Console, config: BoardConfig, timeout: float) -> None:
-        self._console, self._config = console, config
+        self._console, self._config, self._claim = console, config, console.claim()
         self._folder = f"{config.workdir}/.console"
         self._numbers = itertools.count(int.from_bytes(os.urandom(1)) * 10)
         self._one_at_a_time = threading.RLock()
-        self._boot_id: str | None = None
+        self.boot_id: str | None = None
         self._answered_at: float | None = None
         self._tools: list[str] | None = None
         self._deadline = float("inf")
         self._echoed_at, give_up = 0.0, time.monotonic() + timeout
         self._enter_loop(lambda: give_up)
-        self._ask("rm -rf ./*;dmesg -n 1 2>/dev/null")  # a driver can still print: the protocol copes
+        self._ask("rm -rf ./*")
         self._write_script("env", exports(config.env))
 
     def close(self) -> None:
         with self._one_at_a_time:
-            if self._answered_at and self._console.plugged_in and self._console.log.went_down_at < self._answered_at:
+            if self._answered_at and self._console.plugged_in and self._console.state.is_up:
                 for _ in range(2):
-                    self._console.type(b"\n" + _request(f"cd /;rm -rf {shlex.quote(self._folder)};exit"))
+                    self._claim.type(b"\n" + _request(f"cd /;rm -rf {shlex.quote(self._folder)};exit"))
                     if b"# " in self._console.hear(lambda heard: b"# " in heard, 0.3):
                         break
             self._answered_at = None
+            self._claim.release()
 
     def execute(
         self, command: str, timeout: float, tag: str, stdin: Iterable[bytes] = (), stdout: Sink | None = None
@@ -101,48 +103,51 @@ class ConsoleShell:
         self._answered_at = None
         try:
             for wait in (0.2, 0.3, 0.5, 1, 1, 2):
-                self._console.write(b"\n" + _request(". ./hub"))
+                pipe.claim.write(b"\n" + _request(". ./hub"))
                 with self._console.changed:
                     if self._console.changed.wait_for(lambda: pipe.heard_at, wait + 100 * self._console.byte_time):
                         return pipe
         except BaseException:
             pipe.close()
             raise
-        pipe.close()
-        self._tools = None
+        self._claim, self._tools = self._console.claim(), None
         self._write_script("env", exports(self._config.env))
         return None
 
     def _enter_loop(self, give_up: Callable[[], float]) -> None:
         workdir, folder, entered = shlex.quote(self._config.workdir), shlex.quote(self._folder), None
         while entered is None:
-            Login(self._console, give_up() - time.monotonic()).run(_LOOP)
+            Login(self._claim, give_up() - time.monotonic()).run(_LOOP)
             self._echoed_at = time.monotonic()
             greeting = f"{_ANSWER};umask 77;(umask 22;mkdir -p {workdir});mkdir -p {folder};cd {folder}"
-            self._console.write(_request(greeting))
+            self._claim.write(_request(greeting))
             entered = self._exchange(
                 "[ -w . -a ${PWD##*/} = .console ]&&cat /proc/sys/kernel/random/boot_id", 4, greeting
             )
         if not entered:
-            self._console.type(b"\x03")
+            self._claim.type(b"\x03")
             raise self._cannot_write()
-        if self._boot_id not in (None, entered):
+        if self.boot_id not in (None, entered):
             self._answered_at = None
             raise LinkLost("the board has rebooted", board=self._console.board)
-        self._boot_id = entered
+        self.boot_id = entered
 
     def _exchange(self, command: str, tries: int, preamble: str = "") -> str | None:
         number = next(self._numbers)
         request = _request(f'r {number} "$({command})"')
         answer = re.compile(rb"<%d:([^\s:]*):\1:\1:%d>" % (number, number))
         for attempt in range(tries):
+            if self.boot_id and self._console.state.is_starting:  # any key could stop the boot
+                self._answered_at = None
+                raise LinkLost("the board has rebooted", board=self._console.board)
             if attempt and preamble:
-                self._console.write(b"\n" + _request(preamble))
+                self._claim.write(b"\n" + _request(preamble))
             # After a lost line end, the board still holds the last request.
-            self._console.type(b"\n" * bool(attempt) + request)
+            self._claim.type(b"\n" * bool(attempt) + request)
             wait = (len(request) + 600 + 8 * len(preamble)) * self._console.byte_time + 0.1 * 2**attempt
             if found := answer.search(self._console.hear(answer.search, wait)):
                 self._answered_at = time.monotonic()
+                self._console.state.note(Event.ANSWERED)
                 return found[1].decode()
             if time.monotonic() > self._deadline:
                 break

@@ -6,11 +6,12 @@ died. A process that has left its session, as a daemon does, meant to stay. Proc
 without setsid or a terminal, BusyBox cannot make one.
 """
 
-import getpass
 import os
 import socket
 
 import xxhash
+
+from hil.storage import user_name
 
 UNOWNED = "lasting"
 """The tag of commands whose children are left alone."""
@@ -20,7 +21,7 @@ JOB_AND_SESSION = "read -r job</proc/$$/stat;set -- ${job##*)};job=$$.$4"
 
 def new_tag(workdir: str) -> str:
     """The first two parts."""
-    owner = xxhash.xxh32_hexdigest(f"{socket.gethostname()} {getpass.getuser()} {workdir}".encode())
+    owner = xxhash.xxh32_hexdigest(f"{socket.gethostname()} {user_name()} {workdir}".encode())
     return f"{owner}.{os.urandom(3).hex()}"
 
 

@@ -76,7 +76,9 @@ class Port:
 def _cannot_open(board: str, port: str, error: Exception) -> LabError:
     number = getattr(error, "errno", None)
     if number == errno.EACCES:
-        group = grp.getgrgid(os.stat(port).st_gid).gr_name
+        group = str(os.stat(port).st_gid)
+        with suppress(KeyError):
+            group = grp.getgrgid(int(group)).gr_name
         remedy = f"add yourself to its group (sudo usermod -aG {group} $USER), then log in again"
         return LabError(f"cannot open serial port {port}: permission denied", remedy, board=board)
     if number in (errno.EAGAIN, errno.EBUSY):

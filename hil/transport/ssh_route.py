@@ -1,6 +1,5 @@
 """Where an SSH login goes, once ~/.ssh/config has had its say."""
 
-import getpass
 import glob
 import os
 import re
@@ -12,6 +11,7 @@ from urllib.parse import urlsplit
 
 from hil.config.schema import SshConfig
 from hil.errors import ConfigError
+from hil.storage import home_folder, user_name
 
 MAX_NESTING = 8
 _INCLUDE = re.compile(r"^[ \t]*include[ \t=]+(.*)$", re.IGNORECASE | re.MULTILINE)
@@ -60,12 +60,12 @@ def _route(config: SshConfig, default_user: str, depth: int) -> list[Hop]:
             step = SshConfig(host=url.hostname or "", port=url.port, user=url.username, jump="none" if hops else None)
         except ValueError:
             raise ConfigError(f"cannot read the jump host of {config.host}", "write [user@]host[:port]") from None
-        hops += _route(step, getpass.getuser(), depth + 1)
+        hops += _route(step, user_name(), depth + 1)
     board = Hop(
         host=options.get("hostname", config.host),
         port=config.port or int(options.get("port", 22)),
         user=config.user or options.get("user", default_user),
-        identities=identities or [Path.home() / ".ssh" / f"id_{kind}" for kind in ("ed25519", "ecdsa", "rsa")],
+        identities=identities or [home_folder() / ".ssh" / f"id_{kind}" for kind in ("ed25519", "ecdsa", "rsa")],
         proxy_command=None if hops else options.get("proxycommand"),
         key=config.key,
         password=config.password.get_secret_value(),
@@ -75,7 +75,7 @@ def _route(config: SshConfig, default_user: str, depth: int) -> list[Hop]:
 
 
 def _lookup(host: str) -> tuple[dict[str, str], list[Path]]:
-    path = Path.home() / ".ssh" / "config"
+    path = home_folder() / ".ssh" / "config"
     if not path.is_file():
         return {}, []
     import paramiko
@@ -91,7 +91,7 @@ def _with_includes(path: Path, depth: int) -> str:
     """paramiko does not follow Include."""
 
     def included(found: re.Match[str]) -> str:
-        patterns = [str(Path.home() / ".ssh" / os.path.expanduser(word)) for word in shlex.split(found[1])]
+        patterns = [str(home_folder() / ".ssh" / os.path.expanduser(word)) for word in shlex.split(found[1])]
         files = [Path(name) for pattern in patterns for name in sorted(glob.glob(pattern))]
         return "\n".join(_with_includes(file, depth + 1) for file in files if depth < MAX_NESTING)
 

@@ -9,7 +9,7 @@ from hil.apis.cascade import Cascade, Channel
 from hil.apis.cascade.reader import Reader
 from hil.apis.cascade.tensors import Tensors
 from hil.bench.model import Model
-from hil.errors import ProductFailure
+from hil.errors import WrongData
 
 JUNK = Pattern.solid(0x5A)
 QUEUES: dict[str, Any] = {"u32InputBufDepth": 2, "u32OutputBufDepth": 2}
@@ -26,7 +26,7 @@ def expect_right(tensors: Tensors) -> None:
     result = tensors.result()
     tensors.clear_outputs()
     if result == tensors.result() and tensors.model.config.input and tensors.subnet_id == 0:
-        raise ProductFailure(f"the inference on model '{tensors.model.name}' succeeded, but wrote no output")
+        raise WrongData(f"the inference on model '{tensors.model.name}' succeeded, but wrote no output")
 
 
 def expect_working(cascade: Cascade, channel: Channel) -> None:
@@ -59,6 +59,6 @@ def guarded(cascade: Cascade, c_type: str) -> tuple[View, Callable[[], None]]:
 
     def check_guard() -> None:
         if difference := cascade.agent.difference(address_of(view) + size, JUNK.take(64)):
-            raise ProductFailure(f"the bytes behind {c_type} were overwritten {difference}")
+            raise WrongData(f"the bytes behind {c_type} were overwritten {difference}")
 
     return view, check_guard

@@ -10,7 +10,7 @@ from hil.suites.cascade.dma import DIRECTIONS, Transfer
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "any_model" in metafunc.fixturenames:
-        listed = activate(metafunc.config).keeper.bench(API).models
+        listed = activate(metafunc.config).bench(API).models
         names = dict.fromkeys(["cascade", "remote", *(name for name in listed if name != "foreign")])
         metafunc.parametrize("any_model", names, indirect=True)
     if "transfer" in metafunc.fixturenames:

@@ -7,7 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 from hil.apis.cascade import Cascade
 from hil.bench.model import Model
-from hil.errors import ProductFailure
+from hil.errors import WrongData
 from hil.suites.cascade.script import SLOTS, Script
 
 SHRINK_TIME = 20.0
@@ -103,17 +103,19 @@ def explore(cascade: Cascade, model: Model, scripts: int, steps: int) -> None:
     try:
         run_state_machine_as_test(seed(cascade.bench.seed)(Calls), settings=chosen)
     except _Stop as stop:
-        if stop.__cause__:
+        if stop.__cause__ and not failures:
             raise stop.__cause__ from None
     except (AssertionError, Flaky):
         if not failures:
             raise
     if failures:
-        lines, failure = min(failures, key=lambda found: len(found[0]))
+        # Wrong data comes first, because lab trouble could excuse anything else.
+        lines, failure = min(failures, key=lambda found: (not isinstance(found[1], WrongData), len(found[0])))
         body = "".join(
             f"\n      {line}" for line in ["script = Script(cascade, cascade.bench.model('cascade'))", *lines]
         )
-        raise ProductFailure(
-            f"{failure}\nThe shortest script found, to save in a file for pytest:\n"
+        failure.add_note(
+            "The shortest script found, to save in a file for pytest:\n"
             f"  from hil.suites.cascade.script import Script\n  def test_replay(cascade):{body}"
         )
+        raise failure

@@ -4,6 +4,7 @@ from hil.apis.cascade import Cascade, Channel, Err
 from hil.apis.cascade.codes import BAD_CHANNEL, NO_DEVICE
 from hil.apis.cascade.tensors import Outputs, Tensors
 from hil.bench.model import Model
+from hil.errors import ProductFailure
 from hil.suites.cascade.checks import QUEUES, expect_right
 from hil.suites.cascade.dma import Move, Transfer
 
@@ -32,7 +33,8 @@ class Script:
             with self._cascade.may_refuse("destroying a device") as attempt:
                 self._cascade.destroy_device()
                 self._live.clear()
-            assert attempt.accepted or self._live, "DestroyDevice refused a device that has no channel"
+            if not (attempt.accepted or self._live):
+                raise ProductFailure("DestroyDevice refused a device that has no channel")
 
     def create_channel(self, slot: int, queues: bool) -> None:
         cascade = self._cascade
@@ -46,9 +48,8 @@ class Script:
         with cascade.may_refuse("another channel") as attempt:
             channel = cascade.create_channel(self._model, **QUEUES if queues else {})
         if not attempt.accepted:
-            assert len(self._live) >= SURE_CHANNELS, (
-                f"CreateCHN gave {attempt.code!r} with {len(self._live)} channels alive"
-            )
+            if len(self._live) < SURE_CHANNELS:
+                raise ProductFailure(f"CreateCHN gave {attempt.code!r} with {len(self._live)} channels alive")
             return
         assert channel.id not in self._live_ids(), f"CreateCHN gave out the id {channel.id}, which is in use"
         self._slots[slot] = channel

@@ -9,6 +9,7 @@ from hil.apis.cascade import Cascade
 from hil.apis.cascade.services import ServiceLeft
 from hil.bench.model import Model
 from hil.board.process import describe_exit
+from hil.errors import Hung, ProductFailure
 from hil.text import last_lines
 
 DESCRIBE = "MI_IPU_GetInOutTensorDesc"
@@ -40,7 +41,7 @@ def run_client(cascade: Cascade, model: Model, path: str, loops: int) -> tuple[i
     )
     timeout = cascade.bench.config.call_timeout + (1 + loops) * model.config.timeout
     if not client.ended_within(timeout):
-        pytest.fail(f"the client did not end within {timeout:g} s. It printed:\n{last_lines(client.log)}")
+        raise Hung(f"the client did not end within {timeout:g} s. It printed:\n{last_lines(client.log)}")
     cascade.bench.check_started(cascade.board, "client", client)
     return client.wait(), [int(loop) for loop in re.findall(r" loop(\d+) success", client.log)], client.log
 
@@ -49,7 +50,7 @@ def expect_client_completes(cascade: Cascade, model: Model) -> None:
     status, loops, output = run_client(cascade, model, model.path, 3)
 
     if (status, loops) != (0, [0, 1, 2]) or "cycles=" not in output:
-        pytest.fail(
+        raise ProductFailure(
             f"the client {describe_exit(status)} after {len(loops)} of 3 inferences. It printed:\n{last_lines(output)}"
         )
 
@@ -69,7 +70,7 @@ def test_service_program_serves_the_client(cascade: Cascade, model: Model, optio
     try:
         cascade.services.await_ready()
         expect_client_completes(cascade, model)
-    except (ServiceLeft, AssertionError, pytest.fail.Exception):
+    except (ServiceLeft, ProductFailure):
         # The example stops its service as soon as RunService returns, which the document allows it to do at once.
         if any(service.process and service.process.returncode == 0 for service in cascade.services.all):
             for service in cascade.services.all:

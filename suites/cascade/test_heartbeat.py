@@ -5,7 +5,7 @@ import pytest
 from hil.apis.cascade import Cascade, Channel
 from hil.apis.cascade.codes import DISCONNECTED
 from hil.bench.model import Model
-from hil.errors import LabError
+from hil.errors import LabError, ProductFailure, WrongData
 from hil.suites.cascade.checks import expect_right, expect_working
 from hil.suites.cascade.dma import Move, Transfer
 from hil.suites.cascade.timing import BRISK, EARLY_TOLERANCE, MORE_BEATS, SLOWER_BEATS, Heartbeat
@@ -55,7 +55,9 @@ def after_silences(
             else:
                 with application.refuses(DISCONNECTED, "after a long silence"):
                     application.invoke(channel, tensors)
-        except AssertionError as contradiction:
+        except WrongData:
+            raise
+        except ProductFailure as contradiction:
             late = connected and longest > beat.short + EARLY_TOLERANCE
             contradictions += not late and bench.stood_still() < BUSY_BOARD
             if contradictions == 2 or application.process.ended:

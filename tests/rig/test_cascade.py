@@ -145,7 +145,7 @@ def test_doctor_names_what_is_missing(start_rig, sdk, tmp_path):
     ):
         done = run_hil("doctor", "--boards", rig.write(bench | change))
         assert done.returncode in (2, 3) and cause in done.stdout
-    with pytest.raises(hil.LabError, match="built for ARM, but the board's architecture is x86_64"):
+    with pytest.raises(hil.ConfigError, match="built for ARM, but the board's architecture is x86_64"):
         hil.connect(rig.write(bench | {"sdk": {"cc": ARM}}), bench="rig")
     for entries in (bench, rig.bench(None)):
         with (

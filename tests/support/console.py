@@ -6,6 +6,7 @@ import select
 import signal
 import socket
 import subprocess
+import time
 import tty
 from contextlib import suppress
 
@@ -21,28 +22,40 @@ done"""
 
 
 class FakeConsole:
-    def __init__(self, folder, password="s3cret-word", prompt="\033[1;32mboard\033[0m# \033[6n", path=None):
+    def __init__(self, folder, kernel, password="s3cret-word", prompt="\033[1;32mboard\033[0m# \033[6n", path=None):
         self.port, self.names = folder / "ttyUSB0", folder / "typed-user-names"
         self.password, self.corrupt, self.printk = password, 0.0, 0.0
         self._random, self._near, self._closed = random.Random(1), None, False
-        self._board, terminal = os.openpty()
-        env = os.environ | {
+        self._env = kernel.environment(path) | {
             "WORD": password,
             "PROMPT": prompt,
             "NAMES": str(self.names),
             "TERM": "dumb",
             "HISTFILE": "",
         }
-        self._getty = subprocess.Popen(
-            ["setsid", "--ctty", "bash", "-c", GETTY],
-            env=env | ({"PATH": path} if path else {}),
-            stdin=terminal,
-            stdout=terminal,
-            stderr=terminal,
-        )
-        os.close(terminal)
+        self.frozen, self.unheard = False, bytearray()
+        """What arrives while the board is frozen or has no login running."""
+        self.start_login()
         self.plug()
         self._relay = spawn(self._run)
+
+    def start_login(self):
+        board, terminal = os.openpty()
+        self._getty = subprocess.Popen(
+            ["setsid", "--ctty", "bash", "-c", GETTY], env=self._env, stdin=terminal, stdout=terminal, stderr=terminal
+        )
+        os.close(terminal)
+        self._board = board
+
+    def stop_login(self):
+        board, self._board = self._board, None
+        if board is None:
+            return
+        time.sleep(0.05)  # for the relay to let go of it
+        os.close(board)  # the hang-up ends the shell
+        with suppress(ProcessLookupError):
+            os.killpg(self._getty.pid, signal.SIGKILL)
+        self._getty.wait()
 
     def plug(self):
         near, self._far = os.openpty()
@@ -72,16 +85,13 @@ class FakeConsole:
     def board_hears(self, keys):
         os.write(self._board, keys)
 
-    def kernel_prints(self, *lines):
-        self._to_host("".join(f"[   12.345678] {line}\r\n" for line in lines).encode())
+    def prints(self, text):
+        self._to_host(text.encode())
 
     def close(self):
         self._closed = True
         self._relay.join()
-        os.close(self._board)  # the hang-up ends the shell
-        with suppress(ProcessLookupError):
-            os.killpg(self._getty.pid, signal.SIGKILL)
-        self._getty.wait()
+        self.stop_login()
 
     def _to_host(self, data):
         while data and (near := self._near) is not None and select.select([], [near], [], 0.2)[1]:
@@ -99,13 +109,14 @@ class FakeConsole:
     def _run(self):
         while not self._closed:
             with suppress(OSError, TypeError):  # the adapter was pulled out just then
-                for ready in select.select([self._board, *[self._near] * (self._near is not None)], [], [], 0.02)[0]:
+                board, near = None if self.frozen else self._board, self._near
+                for ready in select.select([each for each in (board, near) if each is not None], [], [], 0.02)[0]:
                     data = self.damage(os.read(ready, 512))
-                    if ready != self._board:
-                        os.write(self._board, data)
+                    if ready == near:
+                        self.unheard.extend(data) if board is None else os.write(board, data)
                         continue
                     cut = self._random.randrange(len(data) + 1)
                     self._to_host(data[:cut])
                     if self._random.random() < self.printk:
-                        self.kernel_prints("pcie: link retrained")
+                        self.prints("[   12.345678] pcie: link retrained\r\n")
                     self._to_host(data[cut:])

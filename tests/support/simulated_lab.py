@@ -1,8 +1,10 @@
 """Bench entries that put a simulated SDK through each API's real-board path."""
 
+import tempfile
+
 from hil.bench.api import find_api
 from hil.bench.simulated import ROOT
-from tests.conftest import run_hil
+from tests.conftest import hil_command, run_hil
 
 
 def simulated_entries(api, sdk):
@@ -38,3 +40,17 @@ def simulated_entries(api, sdk):
         "destructive": True,
         "sdk": compiler if compiler["deploy"] else None,
     }
+
+
+def run_on_simulated_boards(lab, api, way, *command, change=lambda entries: {}):
+    """`way` makes each board's way in. `change` may edit the bench's keys, and returns more for every board."""
+    entries = simulated_entries(api, lab.folder / "sdk")
+    more, names = change(entries), ["rc", "ep0", "ep1"] if api == "cascade" else ["rc"]
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # a socket's path has a limit
+        env = {"HIL_SIM_SOCKET": f"{short}/socket"}
+        boards = {
+            name: lab.board(way(), role=name[:2], name=name, env=env | {"HIL_SIM_BOARD": name}, **more)
+            for name in names
+        }
+        lab.write(boards, **entries)
+        return run_hil("sim", "exec", "--api", api, "--socket", env["HIL_SIM_SOCKET"], "--", *hil_command(*command))

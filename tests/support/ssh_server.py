@@ -1,6 +1,5 @@
 """An SSH server on loopback that runs commands with /bin/sh, and can misbehave as boards do."""
 
-import os
 import select
 import socket
 import subprocess
@@ -29,9 +28,9 @@ def copy(read, write, end=lambda: None):
 
 
 class SshServer:
-    def __init__(self, password="s3cret-word", user_key=None, chatter="", path=None):
+    def __init__(self, kernel, password="s3cret-word", user_key=None, chatter="", path=None):
         self.password, self.user_key, self.chatter = password, user_key, chatter
-        self.env = os.environ | ({"PATH": path} if path else {})
+        self.env = kernel.environment(path)
         self.host_key = paramiko.ECDSAKey.generate()
         self.mute_connections = 0
         self.greeting = None

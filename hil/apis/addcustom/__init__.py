@@ -9,6 +9,7 @@ from hil.apis.addcustom.sim import simulate
 from hil.bench.api import BUNDLED_SUITES, Api
 from hil.bench.base import Bench
 from hil.bench.simulated import SimBench
+from hil.board.base import Board
 from hil.sim.mutant import Mutant
 
 __all__ = ["API", "AddCustom"]
@@ -21,6 +22,9 @@ class AddCustomApi(Api):
     catalogue_file = Path(__file__).with_name("catalogue.toml")
     settings_schema = Settings
     sim_settings = {"addcustom_plain_310": 0, "addcustom_least_bench": 0}
+
+    def first_call(self, bench: Bench, board: Board) -> None:
+        AddCustom(bench).check_tools()
 
     def product_files(self, bench: Bench) -> list[str]:
         return [f"{bench.settings.sample}/{bench.settings.kernel}/{name}" for name in ("run.sh", "add_custom.cpp")]

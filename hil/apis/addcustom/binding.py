@@ -1,5 +1,6 @@
 """Run the sample's scripts in a scratch copy, and check their arithmetic independently."""
 
+import re
 import shlex
 import struct
 from functools import cached_property
@@ -7,11 +8,12 @@ from typing import Literal
 
 from hil.bench.base import Bench
 from hil.config.schema import BoardPath, CommandLine, Seconds, Section
-from hil.errors import CommandTimeout, ProductFailure
+from hil.errors import CommandTimeout, Hung, ProductFailure, UnfitBench, WrongData
 from hil.text import last_lines
 from hil.transport.base import Completed
 
 DATA_FILES = ("input/input_x.bin", "input/input_y.bin", "output/output_z.bin")
+_BUILD_TOOL = re.compile(r"(?m)^\s*\(?(cmake|make|python3)\s")
 _HALF_STEP = 2**-10  # one unit in the last place, so that any rounding of the sum is right
 
 
@@ -59,6 +61,22 @@ class AddCustom:
             self._board.run(command, self.settings.timeout, check=True)
         return folder
 
+    def check_tools(self) -> None:
+        """The toolkit, the sample, what starts its scripts, and the build tools that those scripts name."""
+        board, settings = self._board, self.settings
+        scripts = {settings.kernel: settings.kernel_command}
+        if settings.install:
+            scripts |= {settings.framework: settings.build_command, settings.invocation: settings.invocation_command}
+        for folder in (settings.cann, *(f"{settings.sample}/{folder}" for folder in scripts)):
+            if board.run(["test", "-d", folder]).returncode:
+                raise UnfitBench(f"there is no folder {folder}", "check the bench's settings", board=board.name)
+        for folder, command in scripts.items():
+            words, folder = shlex.split(command), f"{settings.sample}/{folder}"
+            text = board.run(["cat", *(word for word in words if word.endswith(".sh"))], cwd=folder).stdout
+            for tool in dict.fromkeys([words[0], *_BUILD_TOOL.findall(text)]):
+                if board.run(f"command -v {shlex.quote(tool)}", cwd=folder).returncode:
+                    raise UnfitBench(f"the sample needs {tool}, which is missing", "install it", board=board.name)
+
     def source(self, path: str) -> str:
         return self._board.read(f"{self.settings.sample}/{path}").decode(errors="replace")
 
@@ -80,7 +98,7 @@ class AddCustom:
                 env=env,
             )
         except CommandTimeout as hang:
-            raise ProductFailure(hang.cause) from None
+            raise Hung(hang.cause) from None
 
     def launch_kernel(self, mode: str, soc: str | None = None) -> Completed:
         words = [
@@ -94,7 +112,7 @@ class AddCustom:
         self.expect_success(self.script(project, self.settings.build_command), "")
         built = self._board.run(["ls", f"{self.scratch}/{project}/build_out"]).stdout.split()
         if not (packages := [name for name in built if name.endswith(".run")]):
-            raise ProductFailure("the build left no .run package in build_out")
+            raise WrongData("the build left no .run package in build_out")
         self.expect_success(self.script(project, [f"build_out/{packages[0]}", "--quiet"]), "SUCCESS")
 
     def expect_success(self, done: Completed, words: str = "test pass") -> None:
@@ -107,7 +125,7 @@ class AddCustom:
         """The sample's own check lets 16 wrong elements through."""
         read = [self._board.run(["cat", f"{self.scratch}/{folder}/{name}"]).stdout_bytes for name in DATA_FILES]
         if len(set(map(len, read))) != 1 or not read[0]:
-            raise ProductFailure(f"x, y and z should be files of one size, and have {list(map(len, read))} bytes")
+            raise WrongData(f"x, y and z should be files of one size, and have {list(map(len, read))} bytes")
         for index, (x, y, z) in enumerate(zip(*map(halves, read), strict=True)):
             if not abs(z - (x + y)) <= abs(x + y) * _HALF_STEP:
-                raise ProductFailure(f"element {index} of z is wrong\n  expected: {x} + {y}\n  got:      {z}")
+                raise WrongData(f"element {index} of z is wrong\n  expected: {x} + {y}\n  got:      {z}")

@@ -103,6 +103,7 @@ def simulate(api: Api, settings: Mapping[str, int]) -> SimBench:
         "addcustom-invoke": sample.invoke,
     }
     tree: dict[str, bytes | str] = {
+        "cann/version.cfg": b"# Simulated.\n",
         "sample/KernelLaunch/AddCustom/run.sh": "addcustom-kernel",
         "sample/KernelLaunch/AddCustom/add_custom.cpp": sample.outline(),
         "sample/FrameworkLaunch/AddCustom/build.sh": "addcustom-build",

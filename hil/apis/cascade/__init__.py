@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hil.agent.abi import Interface
-from hil.apis.cascade.binding import Cascade, Channel, open_cascade
+from hil.apis.cascade.binding import MAIN_MODEL, Cascade, Channel, open_cascade
 from hil.apis.cascade.codes import HOW_TO_SEE, CascadeError
+from hil.apis.cascade.library import Library
 from hil.apis.cascade.names import INTERFACE, Err
 from hil.apis.cascade.sim import SETTINGS, simulate
 from hil.bench.api import BUNDLED_SUITES, Api
 from hil.bench.base import Bench
 from hil.bench.simulated import SimBench
+from hil.board.base import Board
 from hil.config.schema import BenchConfig
 from hil.errors import ConfigError
 from hil.sim.mutant import Mutant
@@ -32,6 +34,8 @@ class CascadeApi(Api):
     versions = ("1.0", "1.1")
     codes = HOW_TO_SEE
     model_names = ("cascade", "remote", "foreign")
+    main_model = MAIN_MODEL
+    asserts_only_on_data = True
     sim_settings = SETTINGS
 
     def interface(self, config: BenchConfig) -> Interface:
@@ -44,6 +48,11 @@ class CascadeApi(Api):
                     f"has version 1.0, which lacks RunService, so hil's agent cannot serve {name}",
                     "give that board service: program or service: external",
                 )
+
+    def first_call(self, bench: Bench, board: Board) -> None:
+        library = Library(bench, board, "first call")  # which calls MI_SYS_Init
+        with library.process:
+            library.agent.call("MI_SYS_Exit", 0)
 
     def least_bench(self, version: str) -> Mapping[str, int]:
         return {"least_bench": 1} | ({"first_version": 1} if version == "1.0" else {})

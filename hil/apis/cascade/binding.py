@@ -20,10 +20,11 @@ from hil.apis.cascade.services import Services
 from hil.apis.cascade.tensors import Subnet, Tensors
 from hil.bench.base import Bench
 from hil.bench.model import Model
-from hil.errors import LabError, ProductFailure, Unsupported
+from hil.errors import UnfitBench, Unsupported, WrongData
 
 MAIN_MODEL = "cascade"
 _UNSET_ID = 0x5A5A5A5A
+_MANY_BUFFERS = 100  # far more than any test of the suite holds
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Cascade(Library):
 
     def require_service(self) -> None:
         if not self.bench.eps:
-            raise Unsupported("the bench has no EP", "add a board with role: ep")
+            raise UnfitBench("the bench has no EP", "add a board with role: ep")
         if self.services.failure:
             raise self.services.failure.with_traceback(None)
 
@@ -117,7 +118,7 @@ class Cascade(Library):
         ]
         soc_count, model_size, *buffer_sizes = self.agent.values(places)
         if not 1 <= soc_count <= len(sizes):
-            raise ProductFailure(f"GetOfflineStaticInfo gave u32SocNum = {soc_count}; expected 1 to {len(sizes)}")
+            raise WrongData(f"GetOfflineStaticInfo gave u32SocNum = {soc_count}; expected 1 to {len(sizes)}")
         return StaticInfo(soc_count, model_size, tuple(buffer_sizes[:soc_count]))
 
     def device_attributes(self, buffer_sizes: Sequence[int], /, **raw: Any) -> View:
@@ -136,7 +137,7 @@ class Cascade(Library):
         for model, info in zip(models, infos, strict=True):
             if info.soc_count > 1 + len(self.bench.eps):
                 # Without its main model nearly every test would skip, and the run would still pass.
-                error = LabError if model.name == MAIN_MODEL and self.bench.eps else Unsupported
+                error = UnfitBench if model.name == MAIN_MODEL else Unsupported
                 cause = (
                     f"the model '{model.name}' needs {info.soc_count - 1} EPs, and the bench has {len(self.bench.eps)}"
                 )
@@ -204,7 +205,12 @@ class Cascade(Library):
         return [Subnet(*pair) for pair in zip(lists[::2], lists[1::2], strict=True)]
 
     def allocate(self, size: int) -> Buffer:
-        self._buffers.append(buffer := Buffer(self, size))
+        try:
+            self._buffers.append(buffer := Buffer(self, size))
+        except HelperError as refusal:
+            if len(self._buffers) > _MANY_BUFFERS:
+                raise MemoryError(f"the test holds {len(self._buffers)} buffers of device memory") from refusal
+            raise
         return buffer
 
     def tensors(self, channel: Channel, *variants: int, subnet_id: int | None = None, room: int = 0) -> Tensors:
@@ -351,5 +357,5 @@ def _timeout(model: Model | str) -> float | None:
 
 def _within(value: int, most: int, name: str) -> int:
     if not 1 <= value <= most:
-        raise ProductFailure(f"the library gave {name} = {value}; expected 1 to {most}")
+        raise WrongData(f"the library gave {name} = {value}; expected 1 to {most}")
     return value

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hil.agent.journal import Call, mismatch
 from hil.apis.cascade.names import PREFIX, Err
 from hil.bench.base import Bench
-from hil.errors import ProductFailure
+from hil.errors import ProductFailure, WrongData
 
 # The document seldom ties a code to a case, so each set holds every code whose description fits.
 # FAIL fits everything, and `refuses` adds it.
@@ -67,6 +67,10 @@ class CascadeError(ProductFailure):
         super().__init__(mismatch(call, "MI_SUCCESS"))
 
 
+class UnknownCode(CascadeError, WrongData):
+    """The code is not in the document's table."""
+
+
 class HelperError(ProductFailure):
     """An MI_SYS or MI_IPU call failed. The document does not list their codes."""
 
@@ -93,7 +97,8 @@ def expecting(bench: Bench, fitting: Iterable[Err], topic: str, *, must_refuse: 
         yield attempt
     except CascadeError as refusal:
         if refusal.code not in allowed:
-            raise ProductFailure(
+            failure = WrongData if isinstance(refusal, UnknownCode) else ProductFailure
+            raise failure(
                 mismatch(refusal.call, f"one of {names}" if must_refuse else f"MI_SUCCESS or {names}")
             ) from None
         attempt.code = refusal.code
@@ -101,5 +106,7 @@ def expecting(bench: Bench, fitting: Iterable[Err], topic: str, *, must_refuse: 
     else:
         if must_refuse:
             made = [call for call in calls[first:] if call.function.startswith(PREFIX)]
-            raise ProductFailure(mismatch(made[-1], f"one of {names}" + ", here or earlier" * (len(made) > 1)))
+            # A board that stalls may notice too late that it should have timed out.
+            failure = ProductFailure if Err.TIMEOUT in allowed else WrongData
+            raise failure(mismatch(made[-1], f"one of {names}" + ", here or earlier" * (len(made) > 1)))
         bench.record(topic, "accepted")

@@ -8,18 +8,17 @@ from hil.agent.abi import Abi
 from hil.agent.base import PendingCall
 from hil.agent.journal import Call, mismatch
 from hil.agent.view import View
-from hil.apis.cascade.codes import CascadeError, HelperError
+from hil.apis.cascade.codes import CascadeError, HelperError, UnknownCode
 from hil.apis.cascade.names import EP_MODE, LATER_FUNCTIONS, PREFIX, RC_MODE, Err
 from hil.bench.base import Bench
+from hil.bench.status_calls import CODE_BITS
 from hil.board.base import Board
 from hil.errors import Unsupported
-
-_CODE_BITS = 0xFFFFFFFF  # a header may define a code as unsigned, while calls return MI_S32
 
 
 @cache
 def _codes(abi: Abi) -> dict[int, Err]:
-    return {abi.constants[code.c_name] & _CODE_BITS: code for code in Err if code.c_name in abi.constants}
+    return {abi.constants[code.c_name] & CODE_BITS: code for code in Err if code.c_name in abi.constants}
 
 
 class Library:
@@ -52,7 +51,7 @@ class Library:
 
     def finish(self, pending: PendingCall, timeout: float | None = None) -> Call:
         if (code := self._code(pending.result(timeout))) is not None:
-            raise CascadeError(pending.record, code)
+            raise (CascadeError if isinstance(code, Err) else UnknownCode)(pending.record, code)
         return pending.record
 
     def helper(self, function: str, *arguments: object) -> None:
@@ -89,13 +88,13 @@ class Library:
         return PREFIX + function
 
     def _code(self, result: int) -> Err | int | None:
-        return None if result == self.abi.constant("MI_SUCCESS") else _codes(self.abi).get(result & _CODE_BITS, result)
+        return None if result == self.abi.constant("MI_SUCCESS") else _codes(self.abi).get(result & CODE_BITS, result)
 
     def _name_result(self, function: str, result: Any) -> str:
         code = self._code(result)
         if not function.startswith(PREFIX):
             return "MI_SUCCESS" if code is None else str(result)
         if isinstance(code, int):
-            return f"{result} ({result & _CODE_BITS:#x}), which is not in the table of codes"
+            return f"{result} ({result & CODE_BITS:#x}), which is not in the table of codes"
         self.bench.journal.codes.add(code.name if code else "MI_SUCCESS")
         return f"{code.name} ({result})" if code else "MI_SUCCESS"

@@ -2,7 +2,7 @@
 
 from hil.agent.pattern import Pattern
 from hil.apis.cascade.library import Library
-from hil.errors import ProductFailure
+from hil.errors import WrongData
 
 
 class Buffer:
@@ -40,7 +40,7 @@ class Buffer:
         self._check(offset, len(content))
         self.flush()
         if difference := self.agent.difference(self.virtual + offset, content):
-            raise ProductFailure(f"{what} is wrong {difference}")
+            raise WrongData(f"{what} is wrong {difference}")
 
     def free(self) -> None:
         self._library.helper_later("MI_SYS_Munmap", self.virtual, self.size)

@@ -9,7 +9,7 @@ import xxhash
 from hil.agent.pattern import Pattern
 from hil.apis.cascade.memory import Buffer
 from hil.bench.model import Model
-from hil.errors import ProductFailure
+from hil.errors import WrongData
 
 PAGE = 4096  # each tensor starts on one, which meets any alignment that the example's packing would
 _GUARD = Pattern.solid(0xC3)
@@ -105,7 +105,7 @@ class Tensors:
                 difference = self._agent.difference(self._base + start, expected.contents[index])
             if difference:
                 where = f"output {index}" + f" of item {item}" * (self.batch > 1)
-                raise ProductFailure(f"{where} of model '{self.model.name}' differs from {source} {difference}")
+                raise WrongData(f"{where} of model '{self.model.name}' differs from {source} {difference}")
 
     def expect_golden(self, item: int = 0, moved: Sequence[int] = ()) -> None:
         golden = self.model.golden_file.read_bytes()
@@ -127,7 +127,7 @@ class Tensors:
 
     def _check_size(self, found: int, needed: int, kind: str) -> None:
         if found < needed or (found > needed and kind == "golden"):
-            raise ProductFailure(
+            raise WrongData(
                 f"the {kind} file of model '{self.model.name}' has {found} bytes, "
                 f"but the library describes tensors of {needed} bytes in all"
             )

@@ -1,7 +1,7 @@
 """CANN's OpMC2Def::HcclServerType, which acts at build time. Its board is any host with the toolkit."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hil.apis.hccl.binding import Hccl, Settings
@@ -9,6 +9,8 @@ from hil.apis.hccl.sim import simulate
 from hil.bench.api import BUNDLED_SUITES, Api
 from hil.bench.base import Bench
 from hil.bench.simulated import SimBench
+from hil.board.base import Board
+from hil.errors import ProductFailure
 from hil.sim.mutant import Mutant
 
 __all__ = ["API", "Hccl"]
@@ -20,7 +22,14 @@ class HcclApi(Api):
     suite = BUNDLED_SUITES / "hccl"
     catalogue_file = Path(__file__).with_name("catalogue.toml")
     settings_schema = Settings
+    asserts_only_on_data = True
     sim_settings = {"hccl_least_bench": 0}
+
+    def first_call(self, bench: Bench, board: Board) -> None:
+        hccl = Hccl(bench)
+        hccl.check_toolkit()
+        with suppress(ProductFailure):  # the tests will say so
+            hccl.check_generator()
 
     def product_files(self, bench: Bench) -> list[str]:
         return [bench.settings.generator]

@@ -9,9 +9,8 @@ from typing import Annotated
 from pydantic import Field
 
 from hil.bench.base import Bench
-from hil.board.base import failed_command
 from hil.config.schema import BoardPath, CommandLine, Section
-from hil.errors import ProductFailure
+from hil.errors import ProductFailure, UnfitBench, WrongData
 from hil.text import last_lines
 from hil.transport.base import Completed
 
@@ -63,7 +62,7 @@ class Generated:
     def items(self, name: str) -> list[str]:
         """Of the array or enum of this name."""
         if not (found := re.search(rf"\b{name}\b(?:\[\w*\] *=)?\s*\{{([^}}]*)\}}", self.source)):
-            raise ProductFailure(f"the generated source has no {name}")
+            raise WrongData(f"the generated source has no {name}")
         return [item.strip().strip('"') for item in found[1].split(",") if item.strip()]
 
     @property
@@ -71,7 +70,7 @@ class Generated:
         """The run-time type of each SoC. The two lists are parallel."""
         socs, kinds = self.items("socNameList"), self.items("hcclServerTypeList")
         if len(socs) != len(kinds):
-            raise ProductFailure(f"the generated lists differ in length: {socs} and {kinds}")
+            raise WrongData(f"the generated lists differ in length: {socs} and {kinds}")
         return {soc: kind.removeprefix(RUNTIME_TYPE) for soc, kind in zip(socs, kinds, strict=True)}
 
 
@@ -92,10 +91,20 @@ class Hccl:
         self._host.run(["mkdir", "-p", f"{self._folder}/out"], check=True)
         if not (done := self._compile(statements, declarations, group_type)).returncode:
             return
-        # A definition without the calls under test shows whether the compiler and the toolkit work at all.
-        if (plain := self._compile([], "", "String")).returncode:
-            raise failed_command(self._host.name, self.settings.cxx, plain, "check settings.cann and settings.cxx")
+        self.check_toolkit()
         raise ProductFailure(f"the operator definition does not compile:\n{last_lines(done.stderr)}")
+
+    def check_toolkit(self) -> None:
+        """A definition without the calls under test shows whether the compiler and the toolkit work at all."""
+        if (plain := self._compile([], "", "String")).returncode:
+            cause = f"`{self.settings.cxx}` cannot compile an operator:\n{last_lines(plain.stdout + plain.stderr)}"
+            raise UnfitBench(cause, "check settings.cann and settings.cxx", board=self._host.name)
+
+    def check_generator(self) -> None:
+        """The shell's statuses for a program that is missing, cannot run, or lacks a library."""
+        if (done := self.run_generator()).returncode in (126, 127):
+            cause = f"{self.settings.generator} does not run:\n{last_lines(done.stderr)}"
+            raise UnfitBench(cause, "check settings.cann and settings.op_build", board=self._host.name)
 
     def run_generator(self, *calls: str, group_type: str = "String") -> Completed:
         configs = [f'AICore().AddConfig("{soc}");' for soc in self.socs]

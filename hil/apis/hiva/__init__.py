@@ -10,6 +10,7 @@ from hil.apis.hiva.sim import simulate
 from hil.bench.api import BUNDLED_SUITES, Api
 from hil.bench.base import Bench
 from hil.bench.simulated import SimBench
+from hil.board.base import Board
 from hil.config.schema import BenchConfig
 from hil.sim.mutant import Mutant
 from hil.sim.native.sdk import NativeSdk
@@ -24,6 +25,7 @@ class HivaApi(Api):
     suite = BUNDLED_SUITES / "hiva"
     catalogue_file = _HERE / "catalogue.toml"
     settings_schema = Settings
+    main_model = "first"
     sim_settings = {"hiva_groups": 2, "hiva_unsupported": 0, "hiva_least_bench": 0}
 
     def interface(self, config: BenchConfig) -> Interface:
@@ -38,6 +40,10 @@ class HivaApi(Api):
                 f'HIL_MESSAGE_HEADER="{settings.message_header}"',
             ),
         )
+
+    def first_call(self, bench: Bench, board: Board) -> None:
+        if bench.settings.supported:
+            Hiva(bench).call("init")
 
     def least_bench(self, version: str) -> Mapping[str, int]:
         return {"hiva_least_bench": 1}

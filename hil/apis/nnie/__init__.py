@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from hil.agent.abi import Interface
-from hil.apis.nnie.binding import INTERFACE, Nnie, Settings, open_nnie
+from hil.apis.nnie.binding import INTERFACE, PAGE, Nnie, Settings, open_nnie
 from hil.apis.nnie.sim import simulate
 from hil.bench.api import BUNDLED_SUITES, Api
 from hil.bench.base import Bench
 from hil.bench.simulated import SimBench
+from hil.board.base import Board
 from hil.config.schema import BenchConfig
 from hil.sim.mutant import Mutant
 from hil.sim.native.sdk import NativeSdk
@@ -24,10 +25,16 @@ class NnieApi(Api):
     suite = BUNDLED_SUITES / "nnie"
     catalogue_file = Path(__file__).with_name("catalogue.toml")
     settings_schema = Settings
+    main_model = "digit"
+    asserts_only_on_data = True
     sim_settings = {"nnie_alignment": 16, "nnie_least_bench": 0}
 
     def interface(self, config: BenchConfig) -> Interface:
         return replace(INTERFACE, functions=(*INTERFACE.functions, *Settings(**config.settings).start_with))
+
+    def first_call(self, bench: Bench, board: Board) -> None:
+        with self.session(bench) as nnie:
+            nnie.allocate(PAGE)
 
     def least_bench(self, version: str) -> Mapping[str, int]:
         return {"nnie_least_bench": 1}

@@ -15,7 +15,7 @@ from hil.bench.base import Bench
 from hil.bench.model import Model
 from hil.bench.status_calls import CODE_BITS, StatusCalls
 from hil.config.schema import Section, Variable
-from hil.errors import ProductFailure, Unsupported
+from hil.errors import Hung, ProductFailure, Unsupported
 
 PREFIX, ERROR = "HI_MPI_SVP_NNIE_", "HI_ERR_SVP_NNIE_"
 CALLS = (
@@ -207,7 +207,7 @@ class Nnie(StatusCalls):
         if not self.bench.clock.wait_until(
             lambda: self.finished(handle, block=block), timeout := self.bench.config.call_timeout
         ):
-            raise ProductFailure(f"Query did not report task {handle} as finished within {timeout:g} s")
+            raise Hung(f"Query did not report task {handle} as finished within {timeout:g} s")
 
     def run(self, task: Task, images: Sequence[bytes], *, block: bool = True) -> list[list[int]]:
         """The first output's scores, for each image."""

@@ -1,0 +1,1 @@
+"""A run as a function, from a RunRequest to a RunResult."""

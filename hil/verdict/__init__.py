@@ -1,0 +1,1 @@
+"""Evidence in, verdict out. Nothing in this package does I/O or knows pytest."""

@@ -1,0 +1,136 @@
+"""A set-up that would make every verdict false ends the run with exit code 2, and doctor finds it too."""
+
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from hil.bench.model import Model
+from hil.config.schema import ModelConfig
+from tests.conftest import needs_compiler, outcomes, path_without, run_hil, run_tests, write_tests
+from tests.support.library import compile_library, own_sdk
+from tests.support.simulated_lab import run_on_simulated_boards, simulated_entries
+
+pytestmark = needs_compiler
+WHICH, TEST = "int which(void) { return %d; }", "def test_a(capi): capi.which()"
+
+
+def expect_refusal(cause, *tests):
+    for done in (run_hil("run", *tests or [write_tests(TEST)], "--out", "out"), run_hil("doctor")):
+        assert done.returncode == 2 and cause in done.output, done.output
+    assert outcomes("out") == []
+
+
+@pytest.mark.parametrize("way", ["versioned-name", "preloaded-copy", "preloaded-override", "run-prefix"])
+def test_deployed_library_must_be_the_one_that_is_loaded(lab, way):
+    sdk = own_sdk(WHICH % 1, ["int which(void)"], "-Wl,-soname,libown.so")
+    boards_own = compile_library("board/libown.so", WHICH % 2, "-Wl,-soname,libown.so")
+    entries = {
+        "versioned-name": {"env": {"LD_LIBRARY_PATH": str(lab.folder / "board")}},
+        "preloaded-copy": {"env": {"LD_PRELOAD": boards_own}},
+        "preloaded-override": {"env": {"LD_PRELOAD": compile_library("board/shim.so", WHICH % 3)}},
+        "run-prefix": {"run_prefix": f"env LD_LIBRARY_PATH={lab.folder}/board"},
+    }[way]
+    if way == "versioned-name":
+        sdk["deploy"] = [shutil.copy("sdk/libown.so", "sdk/libown.so.1.2")]
+    lab.write({"rc": lab.board(lab.server(), **entries)}, sdk=sdk)
+
+    expect_refusal("the deployed libown.so")
+
+
+def test_exact_copy_and_a_listed_shim_will_do(lab):
+    sdk, shim = own_sdk(WHICH % 1, ["int which(void)"]), compile_library("board/shim.so", WHICH % 3)
+    sdk["deploy"].append(shim)
+    lab.write({"rc": lab.board(lab.server(), run_prefix=f"env LD_LIBRARY_PATH=sdk LD_PRELOAD={shim}")}, sdk=sdk)
+    assert run_tests("def test_a(capi): assert capi.which() == 3") == (0, ["passed"])
+
+
+def test_library_that_needs_another_one(lab):
+    lab.write({"rc": lab.board(lab.server())}, sdk=own_sdk("int which(void) { return helper(); }", ["int which(void)"]))
+    expect_refusal("libown.so needs the symbol helper")
+
+
+def test_stripping_leaves_the_probe_whole_and_an_empty_probe_is_refused(lab):
+    sdk, board = own_sdk(WHICH % 1, ["int which(void)"]), lab.board(lab.server())
+    lab.write({"rc": board}, sdk=sdk | {"cflags": "-O2 -s"})
+    assert run_tests(TEST) == (0, ["passed"])
+    lab.write({"rc": board}, sdk=sdk | {"cflags": "-Wl,-O1,--strip-all"})
+    expect_refusal("none of the API's functions")
+
+
+def test_first_call_that_is_refused(lab):
+    def without_a_driver(entries):
+        source = "int HI_MPI_SYS_MmzAlloc_Cached(void) { return -1; }"
+        entries["sdk"]["deploy"].append(shim := compile_library("shim.so", source))
+        return {"run_prefix": f"env LD_PRELOAD={shim}"}
+
+    for command in ("run", "doctor"):
+        done = run_on_simulated_boards(lab, "nnie", lab.server, command, change=without_a_driver)
+        assert done.returncode == 2 and "first call is refused" in done.output, done.output
+
+
+@pytest.mark.parametrize("missing", ["bash", "cmake", "toolkit"])
+def test_addcustom_without_its_tools(lab, missing):
+    entries = simulated_entries("addcustom", lab.folder / "sdk")
+    entries["settings"] |= {"kernel_command": "bash run.sh"} | ({"cann": "/nowhere"} if missing == "toolkit" else {})
+    with open("sdk/sample/KernelLaunch/AddCustom/run.sh", "a") as script:
+        script.write("cmake -B build\n")
+    lab.write({"rc": lab.board(lab.server(path=path_without(lab.folder / "bin", missing, "cmake")))}, **entries)
+
+    expect_refusal("/nowhere" if missing == "toolkit" else f"needs {missing}", "addcustom")
+
+
+@pytest.mark.parametrize(("setting", "cause"), [("cxx", "cannot compile"), ("op_build", "does not run")])
+def test_hccl_without_its_toolkit(lab, setting, cause):
+    settings = {"cann": "/nowhere", "cxx": "true", "op_build": shutil.which("true")} | {setting: "/nowhere/tool"}
+    lab.write({"rc": lab.board(lab.server())}, api="hccl", settings=settings)
+    expect_refusal(cause, "hccl")
+
+
+def test_suite_without_its_main_model(lab):
+    def run(*tests):
+        return run_on_simulated_boards(
+            lab, "cascade", lab.server, "run", *tests, change=lambda entries: entries["models"].pop("cascade") and {}
+        )
+
+    assert run("cascade/test_header.py").returncode == 0
+    done = run("cascade")
+    assert done.returncode == 2 and "add models.cascade" in done.stdout and "WRONG SET-UP" in done.stdout
+
+
+def test_tolerance_that_passes_anything(lab):
+    Path("data").write_bytes(bytes(range(256)))
+    model = {"file": "data", "input": "data", "golden": "data", "compare": {"dtype": "uint8", "atol": 255}}
+    lab.write({"rc": lab.board(lab.server())}, models={"cascade": model})
+    expect_refusal("its comparison proves nothing", write_tests("def test_a(rc): pass"))
+
+
+SCORES = struct.pack("<1000e", *[0.0001] * 999, 0.9)
+
+
+@pytest.mark.parametrize(
+    ("golden", "compare", "damage"),
+    [
+        (SCORES, {"dtype": "float16", "atol": 0.01, "rtol": 0.1}, None),
+        (SCORES, {"dtype": "float16", "rtol": 1}, "all zeros"),
+        (SCORES, {"dtype": "float16", "atol": 0.01, "lengths": [10]}, "all zeros"),
+        (SCORES, None, None),
+        (bytes(64), None, "all zeros"),
+        (b"", None, "all zeros"),
+    ],
+    ids=["usual", "relative", "too-few", "exact", "blank", "empty"],
+)
+def test_which_comparisons_prove_something(golden, compare, damage):
+    Path("golden").write_bytes(golden)
+    config = ModelConfig(file="golden", input="golden", golden="golden", compare=compare)
+    assert Model("m", config, "/").unnoticed_damage() == damage
+
+
+def test_library_that_crashes_as_it_loads_is_still_the_products(lab):
+    source = WHICH % 1 + "__attribute__((constructor)) static void load(void) { abort(); }"
+    lab.write({"rc": lab.board(lab.server())}, sdk=own_sdk(source, ["int which(void)"]))
+    assert run_tests(TEST) == (1, ["failed"])
+    assert subprocess.run(["grep", "-q", "SIGABRT as it started", "out/results.json"]).returncode == 0
+    assert run_hil("doctor").returncode == 1
