@@ -7,7 +7,7 @@ run: .venv/.ready
 	@.venv/bin/hil run $(ARGS)
 
 test: .venv/.ready
-	.venv/bin/pytest tests --ignore tests/rig -n 4 -q $(ARGS)
+	.venv/bin/pytest tests --ignore tests/rig -n 6 -q $(ARGS)
 
 lint: .venv/.ready
 	.venv/bin/ruff check .

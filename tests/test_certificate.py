@@ -63,6 +63,13 @@ def test_every_suite_has_a_current_must_pass_list():
     )
 
 
+def test_must_pass_lists_of_the_first_release_are_kept():
+    lists = [
+        json.loads(path.read_text()) for api in all_apis() for path in api.catalogue_file.parent.glob("releases/*")
+    ]
+    assert sum(each["hil_version"] == "0.1.0" for each in lists) == 5
+
+
 def test_intact_package(files, verify):
     assert verify("--key", "key.pub")[0] == 0
     status, text = verify()
@@ -133,6 +140,44 @@ def test_only_the_right_signer_will_do(files, verify):
     with zipfile.ZipFile("c.zip", "a") as archive:
         archive.writestr("manifest.sig", files["manifest.sig"])
     assert "changed after it was signed" in verify("--key", "key.pub")[1]
+
+
+@pytest.mark.parametrize("place", ["before", "after", "comment", "inside"])
+def test_archive_with_other_data_in_it_is_refused(files, verify, place):
+    genuine = Path("c.zip").read_bytes()
+    with zipfile.ZipFile("c.zip", "w") as archive:
+        archive.writestr("certificate.html", "CONFORMANT")
+        if place == "inside":  # in the archive, but not in its directory
+            archive.filelist.clear()
+            archive.NameToInfo.clear()
+            for entry in files.items():
+                archive.writestr(*entry)
+    forged = Path("c.zip").read_bytes()
+    commented = genuine[:-2] + b"\x02\0ok"
+    Path("c.zip").write_bytes(
+        {"before": forged + genuine, "after": genuine + b"more", "comment": commented, "inside": forged}[place]
+    )
+    status, text = verify("--key", "key.pub")
+    assert status == 1 and "data besides the files" in text
+
+
+@pytest.mark.parametrize(("passes", "verdict"), [(2, "incomplete"), (3, "conformant")])
+def test_clean_attempts_after_a_death(run, passes, verdict):
+    (attempt,) = run.by_test()[REQUIRED]
+    run.tests += [attempt.model_copy(update={"attempt": 2 + number}) for number in range(passes)]
+    attempt.outcome, attempt.died = "error", True
+    assert assess(run, Listed(), date.today()).verdict == verdict
+
+
+def test_waiver_for_a_wrong_code_covers_no_panic(run):
+    (attempt,) = run.by_test()[REQUIRED]
+    attempt.outcome, attempt.kinds = "failed", ["kernel"]
+    waiver = {"test": REQUIRED, "reason": "agreed", "expires": "2999-01-01"}
+
+    plain, explicit = (assess(run, Listed(tests=[waiver | more]), date.today()) for more in ({}, {"covers": "kernel"}))
+
+    assert (plain.verdict, explicit.verdict) == ("not conformant", "conformant with waivers")
+    assert "matches nothing" in plain.notes[0] and explicit.notes == []
 
 
 def test_bomb_and_non_archive_are_refused(verify):

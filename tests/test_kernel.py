@@ -56,7 +56,7 @@ def test_labs_known_noise_is_ignored_and_nothing_else(lab):
         assert done.returncode == 2 and cause in done.output
 
 
-@pytest.mark.parametrize(("ways", "sdk"), WAYS[2:] + [pytest.param("ssh serial", HUB, marks=needs_compiler)])
+@pytest.mark.parametrize(("ways", "sdk"), [*WAYS[2:], pytest.param("ssh serial", HUB, marks=needs_compiler)])
 def test_same_words_from_a_program_are_nothing(lab, ways, sdk):
     lab.write({"rc": lab.whole_board(ways=ways)[1]}, sdk=sdk)
     tests = saying("plain", "program_prints", "Internal error: no database", "BUG: todo")

@@ -31,8 +31,7 @@ AFTERWARDS = "\ndef test_z(rc): assert rc.run('echo up').stdout == 'up\\n'"
 
 @over_both
 def test_unasked_reboot_is_the_labs_once_and_the_products_twice(lab, ways):
-    board, entry = lab.whole_board(ways=ways, setup=f"echo >>{lab.folder}/set-up")
-    lab.write({"rc": entry}, sdk=HUB)
+    lab.write({"rc": lab.whole_board(ways=ways, setup=f"echo >>{lab.folder}/set-up")[1]}, sdk=HUB)
     tests = """
 def test_once(rc): first_time() and order('rc', 'reboot'); rc.run('true')
 def test_twice(rc): order('rc', 'reboot'); rc.run('true')

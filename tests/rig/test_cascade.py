@@ -72,7 +72,7 @@ def test_unplugged_board_exits_3_and_wrong_golden_file_exits_1(start_rig, sdk, t
     rig, own = start_rig(), Path(shutil.copytree(sdk, tmp_path / "sdk"))
     golden = own / "models/cascade.golden.bin"
     golden.write_bytes(golden.read_bytes()[:-1] + b"?")
-    boards = rig.write(rig.bench(own))
+    boards = rig.write(rig.bench(own, boot_timeout=10))
     assert run_hil("run", "cascade/test_flow.py", "--boards", boards).returncode == 1
 
     rig("unplug", "ep0", "net")
@@ -94,7 +94,10 @@ def test_library_that_leaks_heap_with_each_channel_fails(start_rig, sdk, tmp_pat
     build = ["gcc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-xc", "-", "-o", shim / "leak.so"]
     subprocess.run(build, input=source, text=True, check=True)
     rig = start_rig("--mount", f"{shim}:/shim")
-    boards = rig.write(rig.bench(sdk, run_prefix="env LD_PRELOAD=/shim/leak.so"))
+    bench = rig.bench(sdk, run_prefix="env LD_PRELOAD=/shim/leak.so")
+    assert "comes from /shim/leak.so" in run_hil("doctor", "--boards", rig.write(bench)).stdout
+    bench["sdk"]["deploy"].append(str(shim / "leak.so"))
+    boards = rig.write(bench)
 
     done = run_hil("run", "cascade", "--requirement", "CAS-END-001", "--boards", boards)
 
@@ -164,7 +167,7 @@ def test_reboot_between_commands_and_in_a_test(start_rig):
     Path("test_own.py").write_text("def test_a(rc): rc.run('reboot; sleep 30')\ndef test_b(rc): rc.run('true')\n")
 
     assert run_hil("run", "test_own.py", "--boards", boards, "--out", "out").returncode == 1
-    assert outcomes("out") == ["failed", "passed"] and "rc rebooted" in results("out")["tests"][0]["message"]
+    assert outcomes("out") == ["error", "failed", "passed"] and "rc restarted" in results("out")["tests"][0]["message"]
 
 
 def test_board_that_dies_twice_in_one_call_has_failed(start_rig, sdk):

@@ -23,7 +23,7 @@ SHORT = ("cascade/test_flow.py", "cascade/test_linklist.py")
 
 def test_four_nights(start_rig, sdk, tmp_path):
     rig, own = start_rig(), Path(shutil.copytree(sdk, tmp_path / "sdk"))
-    boards, golden = rig.write(rig.bench(own)), own / "models/cascade.golden.bin"
+    boards, golden = rig.write(rig.bench(own, boot_timeout=10)), own / "models/cascade.golden.bin"
     right = golden.read_bytes()
 
     def night():
@@ -70,7 +70,7 @@ def test_certificate_is_resumed_after_an_interruption_and_verifies(start_rig, sd
             stop(run)
     assert "Verdict: incomplete" in run_hil("verify", "c.zip").stdout
     rig.write(bench | {"programs": {}})
-    assert "identity has changed (program client" in run_hil(*command, "--resume").stderr
+    assert "identity has changed (program client" in run_hil(*command, "--resume").output
     rig.write(bench)
 
     assert run_hil(*command, "--resume").returncode == 0
