@@ -73,3 +73,9 @@ def test_ids_that_a_test_gives_hold_no_secret_and_stay_apart(lab):
 
     assert len({test["id"] for test in results("out")["tests"]}) == 2
     expect_no_secret(done.output, "out")
+
+
+def test_ids_of_a_suite_stay_whatever_the_password(lab):
+    lab.write({"rc": lab.board(lab.server(password="remote"))})
+    run_hil("run", "cascade/test_flow.py", "--sim", "--out", "out")
+    assert "cascade/test_flow.py::test_client_completes_every_inference[remote]" in results("out")["selected"]

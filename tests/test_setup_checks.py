@@ -1,15 +1,15 @@
 """A set-up that would make every verdict false ends the run with exit code 2, and doctor finds it too."""
 
+import json
 import shutil
 import struct
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from hil.bench.model import Model
 from hil.config.schema import ModelConfig
-from tests.conftest import needs_compiler, outcomes, path_without, run_hil, run_tests, write_tests
+from tests.conftest import messages, needs_compiler, outcomes, path_without, run_hil, run_tests, write_tests
 from tests.support.library import compile_library, own_sdk
 from tests.support.simulated_lab import run_on_simulated_boards, simulated_entries
 
@@ -131,6 +131,13 @@ def test_which_comparisons_prove_something(golden, compare, damage):
 def test_library_that_crashes_as_it_loads_is_still_the_products(lab):
     source = WHICH % 1 + "__attribute__((constructor)) static void load(void) { abort(); }"
     lab.write({"rc": lab.board(lab.server())}, sdk=own_sdk(source, ["int which(void)"]))
-    assert run_tests(TEST) == (1, ["failed"])
-    assert subprocess.run(["grep", "-q", "SIGABRT as it started", "out/results.json"]).returncode == 0
+    assert run_tests(TEST) == (1, ["failed"]) and "SIGABRT as it started" in messages()[0]
     assert run_hil("doctor").returncode == 1
+
+
+def test_worker_that_finds_the_set_up_wrong_is_heard(lab):
+    sdk = own_sdk("int which(void) { return helper(); }", ["int which(void)"])
+    benches = {name: {"sdk": sdk, "boards": {"rc": lab.board(lab.server(), name=name)}} for name in ("one", "two")}
+    lab.file.write_text(json.dumps({"benches": benches}))
+    done = run_hil("run", write_tests(TEST), "--spread")
+    assert done.returncode == 2 and "needs the symbol helper" in done.stdout, done.output

@@ -16,6 +16,7 @@ from hil.errors import ConfigError, HilError, KernelPanic, LabError, LinkLost
 from hil.verdict.judge import Recovery, Ruling
 
 MAX_LOSSES_IN_A_ROW = 4
+_TESTING = (Purpose.TESTS, Purpose.API_TESTS)
 
 
 class RealBench(Hardware):
@@ -45,16 +46,14 @@ class RealBench(Hardware):
         if self._faults.left_on:
             step("faults", partial(self._faults.clear, self.notify, on_boards_too=False))  # one may bar the way in
 
-        def log_in(board: RealBoard) -> None:
-            step(f"{board.name} {board.via} login", partial(self._log_in, board))
-
-        on_each(self.reachable, log_in)
+        on_each(self.reachable, lambda board: step(f"{board.name} {board.via} login", partial(self.log_in, board)))
         self._provision(step, with_api=is_built and purpose is Purpose.API_TESTS)
 
     def prepare_for_tests(self, purpose: Purpose) -> None:
         try:
             self.bring_up(purpose)
         except (LinkLost, KernelPanic) as error:
+            self.note_what_is_known()
             never_answered = [board for board in self.reachable if not board.connections]
             if not self.was_named and never_answered == self.reachable and isinstance(error, LinkLost):
                 remedy = (
@@ -80,13 +79,13 @@ class RealBench(Hardware):
             return step("headers", partial(checks.headers, self)) and step("libraries link", lambda: self.build.program)
         return True
 
-    def _log_in(self, board: RealBoard) -> None:
+    def log_in(self, board: RealBoard) -> None:
         def announce(error: LinkLost) -> None:
             reason = error.cause.splitlines()[0].partition(". The")[0]
             self.notify(f"{board.name}: {reason}; waiting up to {board.config.boot_timeout:g} s for it to boot")
 
         board.connect(board.config.boot_timeout, announce)
-        if self._purpose is not Purpose.SCRIPT:
+        if self._purpose in _TESTING:
             board.await_console(0)  # without it, a panic could go by as lab trouble
         presence.remember(self.lab, self.name)
 
@@ -148,7 +147,7 @@ class RealBench(Hardware):
             self.reset()  # or the fixtures' clean-up would wait for the lost board, call by call
 
     def stood_still(self) -> float:
-        return 0 if self.down else look_at([watch for watch in self._watches if watch.board.connections])
+        return 0 if self.down else look_at([watch for watch in self._watches if watch.has_started])
 
     def diagnose(self) -> None:
         if not self.down:
@@ -156,7 +155,8 @@ class RealBench(Hardware):
 
     def note_what_is_known(self) -> None:
         for watch in self._watches:
-            watch.report_kernel(has_asked=False)
+            if watch.has_started:
+                watch.report_kernel(has_asked=False)
         super().note_what_is_known()
 
     def end_attempt(self, ruling: Ruling) -> None:
@@ -191,6 +191,7 @@ class RealBench(Hardware):
 
     def _give_up(self, error: Exception) -> None:
         self.down = error if isinstance(error, LabError) else LabError(str(error))
+        self.note_what_is_known()
         for watch in self._watches:
             watch.report_boot()
 
@@ -201,7 +202,7 @@ class RealBench(Hardware):
                     board.reconnects_itself = True  # an interrupt may have cost it its link
                 with suppress(HilError):
                     self._faults.clear(self.notify, on_boards_too=not self.down)
-            if self._purpose in (Purpose.TESTS, Purpose.API_TESTS):
+            if self._purpose in _TESTING:
                 switch_on(list(self.real_boards.values()))
             with suppress(LabError):
                 on_each(self.real_boards.values(), RealBoard.close)

@@ -60,6 +60,10 @@ class BoardWatch:
         self._sound_at = time.monotonic()
 
     @property
+    def has_started(self) -> bool:
+        return self._boot_id is not None
+
+    @property
     def has_rebooted(self) -> bool:
         return self._boot_id not in (None, self.board.boot_id)
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import get_args
 
 from hil.board.process import Signal
-from hil.errors import LabError, LinkLost
+from hil.errors import ConfigError, LabError, LinkLost
 from hil.transport.base import GRACE, Pipe, Sink
 from hil.transport.board_state import BoardState, Event
 from hil.transport.kernel_log import KernelLog
@@ -20,6 +20,7 @@ START, INPUT, SIGNAL, PING, QUIT, HELLO, STARTED, OUTPUT, EXITED, PONG, IDLE, PA
 COMMAND, LASTING_COMMAND, BACKGROUND, WITH_CHANNEL, HELPER = range(5)
 _SLICE = 0.25
 _PING_AFTER = 1.0
+_SLOWEST_CLOCK = 0.98  # of a sound board, against the host's
 
 
 class Job:
@@ -73,6 +74,7 @@ class Hub:
         self._numbers = itertools.count(1)
         self._decoder = Decoder()
         self._usual_command = ""
+        self._last_pong: tuple[int, float] | None = None
         self._doubt: tuple[int, float] | None = None
         """The ping that asks whether the board has really gone down, and when it was sent."""
         self._pings = self._pongs = self._longest_stall = 0
@@ -195,19 +197,31 @@ class Hub:
                 job = self._jobs[numbers[0]]
                 job.pid, job.refusal = numbers[1], blob.decode(errors="replace")
             elif op == PONG:
-                self._pongs, self._longest_stall = numbers[0], max(self._longest_stall, numbers[1])
-                if self._doubt and self._pongs >= self._doubt[0]:
-                    self._doubt = None
-                    self._state.note(Event.ANSWERED)
+                self._take_pong(*numbers)
             elif op == KERNEL:
                 self._kernel_log.overflowed |= not blob
                 self._kernel_log.logged(blob)
             elif op == PACKED:
                 self._dispatch(Decoder().feed(zlib.decompress(blob, wbits=-15)))
             elif op == HELLO:
-                self.boot_id, self.forwards_kernel_log = blob.decode(), any(numbers)
+                if not numbers:
+                    raise ConfigError("sdk.prebuilt comes from an earlier hil", "run `hil agent --out FOLDER` again")
+                self.boot_id, self.forwards_kernel_log = blob.decode(), bool(numbers[0])
             elif op == QUIT:
                 self.lose("hil's hub on the board has ended")
+
+    def _take_pong(self, number: int, stall: int, board_clock: int) -> None:
+        """In milliseconds. A board that is halted, as by a debugger, notices no stall: its clock stops too."""
+        if self._last_pong and number == self._pings:
+            board_clock_then, heard_at = self._last_pong
+            missed = _SLOWEST_CLOCK * (self._pinged_at - heard_at) * 1000 - (board_clock - board_clock_then)
+            stall = max(stall, int(missed))
+        self._pongs, self._longest_stall = number, max(self._longest_stall, stall)
+        if number == self._pings:
+            self._last_pong = (board_clock, time.monotonic())
+        if self._doubt and number >= self._doubt[0]:
+            self._doubt = None
+            self._state.note(Event.ANSWERED)
 
     def lose(self, sign: str) -> LinkLost:
         self.pipe.close()

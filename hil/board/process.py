@@ -131,6 +131,10 @@ class Process(ABC):
         for line in lines:
             self._board_log.write(f"{self.name}: {line.decode(errors='replace')}")
 
+    def lost_its_power(self) -> None:
+        if self._status is None:
+            self.asked_to_end, self._status = True, 128 + signals.SIGKILL
+
     def exited(self, status: int) -> None:
         if self._line:
             self.printed(b"\n")

@@ -144,7 +144,8 @@ class RealBoard(Board):
     @property
     def logs(self) -> dict[str, Log]:
         logs = {self.name: self.log, f"{self.name}.kernel": self.kernel_log}
-        return logs | ({f"{self.name}.console": self.console_log} if self.config.serial else {})
+        has_console = self.config.serial or self.config.labgrid  # a place tells only once it is reserved
+        return logs | ({f"{self.name}.console": self.console_log} if has_console else {})
 
     def run_setup(self) -> None:
         """Run each `setup:` command that has not succeeded since the board booted."""
@@ -197,6 +198,8 @@ class RealBoard(Board):
             self.state.note(Event.SWITCHED_OFF)
             if self._session:
                 self._session.abandon()
+            while self.processes:
+                self.processes.pop().lost_its_power()
             run_on_host(power.off, self._folder, "power-off", self.name)
             return
         self.state.note(Event.SWITCHED_ON)

@@ -97,7 +97,7 @@ static void obey(const Message *message)
     case PING: /* the answer follows all that has happened so far */
         reap_jobs(&out);
         forward_kernel_log(10000);
-        put_message(&out, PONG, NUMBERS(number[0], longest_stall / 1000), NULL, 0);
+        put_message(&out, PONG, NUMBERS(number[0], longest_stall / 1000, microseconds() / 1000), NULL, 0);
         longest_stall = 0;
         break;
     case PACKED:

@@ -27,7 +27,7 @@ def one_bench(options: Namespace, *, present: bool = True) -> RealBench:
 
 
 @contextmanager
-def locked_board(options: Namespace, *, present: bool = True) -> Iterator[RealBoard]:
+def locked_board(options: Namespace, *, present: bool = True) -> Iterator[tuple[RealBench, RealBoard]]:
     with one_bench(options, present=present) as bench:
         if options.board not in bench.boards:
             raise ConfigError(
@@ -35,7 +35,7 @@ def locked_board(options: Namespace, *, present: bool = True) -> Iterator[RealBo
                 did_you_mean(options.board, list(bench.boards)),
             )
         bench.lock.acquire(tell)
-        yield bench.real_boards[options.board]
+        yield bench, bench.real_boards[options.board]
 
 
 def execute(options: Namespace) -> int:
@@ -44,8 +44,8 @@ def execute(options: Namespace) -> int:
         raise ConfigError(
             "a command and a timeout above 0 are needed", f"for example: hil exec {options.board} -- uname -a"
         )
-    with locked_board(options) as board:
-        board.connect(board.config.boot_timeout)
+    with locked_board(options) as (bench, board):
+        bench.log_in(board)
         board.run_setup()
         done = board.run(options.rest[0] if len(options.rest) == 1 else shlex.join(options.rest), options.timeout)
     for stream, data in ((sys.stdout, done.stdout_bytes), (sys.stderr, done.stderr_bytes)):
@@ -54,7 +54,7 @@ def execute(options: Namespace) -> int:
 
 
 def power(options: Namespace) -> int:
-    with locked_board(options, present=False) as board:
+    with locked_board(options, present=False) as (_, board):
         board.power(options.action)
     return 0
 

@@ -17,7 +17,7 @@ _LAST_WORDS = 1.0
 
 
 def attach(options: Namespace) -> int:
-    with locked_board(options, present=False) as board, ExitStack() as restore:
+    with locked_board(options, present=False) as (_, board), ExitStack() as restore:
         board.open_console()
         if not (console := board.console):
             raise ConfigError("has no serial entry", "add serial: {port: ...}", board=board.name)

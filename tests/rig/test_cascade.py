@@ -218,3 +218,17 @@ def test_binding_needs_no_c_name_that_the_document_lacks():
         "MI_SYS",
         "astMI_",
     }  # prefixes
+
+
+def test_test_may_switch_an_ep_off(start_rig, sdk):
+    rig = start_rig()
+    Path("test_own.py").write_text(
+        "from hil.apis.cascade.codes import DISCONNECTED\n"
+        "def test_a(cascade, ep):\n"
+        "    tensors = cascade.infer(channel := cascade.open(cascade.bench.model('cascade')))\n"
+        "    ep.power('off')\n"
+        "    with cascade.refuses(DISCONNECTED): cascade.invoke(channel, tensors)\n"
+        "def test_b(cascade): cascade.infer(cascade.open(cascade.bench.model('cascade'))).expect_golden()\n"
+    )
+    done = run_hil("run", "test_own.py", "--boards", rig.write(rig.bench(sdk, power=True)), "--out", "out")
+    assert (done.returncode, outcomes("out")) == (0, ["passed", "passed"]), done.output

@@ -35,14 +35,21 @@ def test_whole_suite(start_vm, tmp_path):
 
 def test_kernel_is_read_over_ssh_alone_and_told_from_programs(start_vm):
     source = "#include <string.h>\nint grow(void) { for (char *volatile p;;) p = memset(malloc(1 << 20), 1, 1 << 20); }"
-    write_bench(start_vm("--eps", 0), own_sdk(source, ["int grow(void)"], cc=ARM), serial=None)
-    tests = """
+    write_bench(vm := start_vm("--eps", 0), own_sdk(source, ["int grow(void)"], cc=ARM), serial=None)
+    tests = f"""
+def test_halted(rc):
+    if first_time():
+        subprocess.run('{VM} freeze {vm.folder} rc; sleep 3; {VM} thaw {vm.folder} rc', shell=True)
+        raise hil.ProductFailure('a timeout')
 def test_words(rc): rc.run('echo "BUG: in my program" >/dev/kmsg')
 def test_memory(capi): capi.grow(timeout=120)
 def test_oops(rc): rc.run('insmod /lib/modules/oops.ko')
 """
-    assert run_tests(tests + AFTERWARDS, timeout=600) == (1, ["passed", "failed", "failed", "passed"])
-    assert "ran out of memory, and killed agent" in messages()[1] and "LR is at do_one_initcall" in messages()[2]
+    assert run_tests(tests + AFTERWARDS, timeout=600) == (
+        1,
+        ["error", "passed", "passed", "failed", "failed", "passed"],
+    )
+    assert "ran out of memory, and killed agent" in messages()[3] and "LR is at do_one_initcall" in messages()[4]
 
 
 def test_console_from_power_on_through_a_reboot_and_a_panic(start_vm):
