@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from hil.errors import HilError, ProductFailure
 from hil.interrupts import interruptible
+from hil.storage import is_lack_of_space
 from hil.streams import discard, prepare_standard_streams
 from hil.text import clean
 from hil.verdict.parties import Party, exit_code
@@ -37,7 +38,7 @@ def run_command(work: Callable[[], int], *, outlives_its_reader: bool = False) -
         _complain(f"{error}\n  To fix: check that path, and the disk's free space")
         if error.filename is None:  # it may be the output that cannot be written
             discard(1)
-        return exit_code({Party.SETUP})
+        return exit_code({Party.LAB if is_lack_of_space(error) else Party.SETUP})
 
 
 def _complain(message: str) -> None:

@@ -1,5 +1,6 @@
 """Files that hil keeps on the host."""
 
+import errno
 import getpass
 import hashlib
 import os
@@ -56,6 +57,10 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def is_lack_of_space(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def file_hash(path: Path) -> str:

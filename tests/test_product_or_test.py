@@ -173,3 +173,49 @@ def test_huge_message_is_shortened_everywhere():
     )
     assert len(done.output) < 50_000 and os.path.getsize("out/results.json") < 50_000
     assert messages()[0].startswith("start") and "xend" in messages()[0]
+
+
+def test_known_failure_hides_no_second_failure_and_no_error_of_the_test():
+    tests = """
+@pytest.fixture
+def broken(): yield; {}['key']
+def test_two(rc, subtests):
+    for word in ('known', 'new'):
+        with subtests.test(): raise hil.WrongData(word)
+def test_error(rc, broken): assert False, 'known'
+def test_known(rc): assert False, 'new'
+"""
+    Path("known.yaml").write_text(
+        "".join(KNOWN % (f"test_{name}", ", text: known") for name in ("two", "error", "known"))
+    )
+    for name, status in (("two", 1), ("error", 2), ("known", 1)):
+        assert run_tests(tests, "--known-failures", "known.yaml", "--", "-k", f"test_{name}") == (status, ["failed"])
+
+
+def test_xfail_covers_wrong_answers_and_named_exceptions_alone():
+    tests = """
+xfail = pytest.mark.xfail
+@xfail
+def test_wrong(rc): assert False
+def test_said(rc): pytest.xfail('a bug')
+@xfail(raises=KeyError)
+def test_named(rc): {}['key']
+@xfail
+def test_slip(rc): rc.no_such_method()
+@xfail
+def test_crash(cascade): cascade.call('CreateDevice', 8, None, None, 0)
+def test_no_fixture(): {}['key']
+"""
+    assert run_tests(tests) == (1, ["skipped"] * 3 + ["error", "failed", "error"])
+
+
+def test_unittest_classes_run_and_a_test_that_is_only_set_up_has_not_passed():
+    tests = "import unittest\nclass Case(unittest.TestCase):\n    def test_a(self): self.fail()\ndef test_b(rc): pass"
+    assert run_tests(tests) == (1, ["failed", "passed"])
+    assert run_tests(tests, "--", "--setup-only") == (2, ["skipped", "skipped"])
+
+
+def test_every_workers_attempt_is_kept(pytester):
+    pytester.makepyfile("def test_a(rc, worker_id): assert worker_id == 'gw0'")
+    assert pytester.runpytest_subprocess("-n2", "--dist=each", "--hil-sim", "--hil-out=out").ret == 1
+    assert sorted(outcomes("out")) == ["failed", "passed"]

@@ -145,3 +145,20 @@ def test_what_the_first_release_stored_still_opens(lab):
     known = ["--known-failures", "old/history/known-failures.yaml"]
     fault = ["--requirement", "CAS-FLOW-001", "--fault", "invoke-does-nothing"]
     assert [run_hil("run", "cascade", *fault, *words).returncode for words in ([], known)] == [1, 0]
+
+
+@pytest.mark.parametrize("end", ["os.kill(os.getpid(), 9)", "os._exit(0)"])
+def test_failure_sets_the_nights_exit_code_though_its_process_dies(night, end):
+    write_tests(f"def test_a(rc): assert False\ndef test_b(rc): {end}")
+    assert night().returncode == 1
+
+
+def test_failure_is_told_though_the_history_cannot_take_it(night):
+    write_tests("def test_a(rc): open('history/history.sqlite', 'w').write('spoilt' * 100); assert False")
+    assert night().returncode == 1 and "FAILED" in latest() and "not added to the history" in latest()
+
+
+@pytest.mark.parametrize("words", [["--no-such-option"], ["no_such_file.py"], ["test_own.py", "--prune-logs", "x"]])
+def test_wrong_command_line_replaces_yesterdays_summary(night, words):
+    night()
+    assert night(*words).returncode == 2 and "ENDED EARLY" in latest()

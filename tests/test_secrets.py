@@ -46,7 +46,7 @@ def test_pytests_own_words_hold_no_secret(lab, pytester, monkeypatch):
     lab.folder, lab.file = pytester.path, pytester.path / "boards.yaml"
     lab.write({"rc": lab.board(server, ssh={"password": "${WORD}"})})
     pytester.makepyfile("""
-        import os, allure, pytest
+        import os, warnings, allure, pytest
         WORD = os.environ["WORD"]
         def test_cut(rc): assert "user " + WORD == "user zq"
         def test_where(rc): assert not rc.run(["echo", "x" * 90, WORD, "y" * 200]).stdout
@@ -55,12 +55,20 @@ def test_pytests_own_words_hold_no_secret(lab, pytester, monkeypatch):
         def test_id(rc, word):
             print(word)
             allure.attach(word)
+        def test_other_ways(rc, record_property, subtests):
+            record_property("word", WORD)
+            warnings.warn(WORD)
+            with subtests.test(WORD, word=WORD):
+                rc.start(["echo", "x" * 20, WORD])
+            pytest.skip(WORD)
+        def test_xfail(rc): pytest.xfail(WORD)
     """)
 
-    done = pytester.runpytest_subprocess("-v", "--alluredir=theirs", "--junitxml=theirs/junit.xml")
+    done = pytester.runpytest_subprocess("-v", "-ra", "--alluredir=theirs", "--junitxml=theirs/junit.xml")
 
     (out,) = Path("hil-results").iterdir()
-    assert outcomes(out) == ["failed"] * 3 + ["passed"] * 2 and len(list(Path("theirs").glob("*-result.json"))) == 5
+    assert outcomes(out) == ["failed"] * 3 + ["passed"] * 2 + ["skipped"] * 2
+    assert len(list(Path("theirs").glob("*-result.json"))) == 7
     expect_no_secret(done.stdout.str(), "theirs", out)
 
 

@@ -116,11 +116,13 @@ SCORES = struct.pack("<1000e", *[0.0001] * 999, 0.9)
         (SCORES, {"dtype": "float16", "atol": 0.01, "rtol": 0.1}, None),
         (SCORES, {"dtype": "float16", "rtol": 1}, "all zeros"),
         (SCORES, {"dtype": "float16", "atol": 0.01, "lengths": [10]}, "all zeros"),
+        (bytes(range(256)), {"atol": 128}, "off by half the range of its values"),
+        (bytes(range(256)), {"atol": 2}, None),
         (SCORES, None, None),
         (bytes(64), None, "all zeros"),
         (b"", None, "all zeros"),
     ],
-    ids=["usual", "relative", "too-few", "exact", "blank", "empty"],
+    ids=["usual", "relative", "too-few", "half", "quantised", "exact", "blank", "empty"],
 )
 def test_which_comparisons_prove_something(golden, compare, damage):
     Path("golden").write_bytes(golden)
@@ -141,3 +143,18 @@ def test_worker_that_finds_the_set_up_wrong_is_heard(lab):
     lab.file.write_text(json.dumps({"benches": benches}))
     done = run_hil("run", write_tests(TEST), "--spread")
     assert done.returncode == 2 and "needs the symbol helper" in done.stdout, done.output
+
+
+def test_benches_that_share_a_run_must_be_alike_in_every_key(lab):
+    benches = {name: {"boards": {"rc": lab.board(lab.server(), name=name)}} for name in ("one", "two")}
+    benches["two"]["kernel_log"] = {"ignore": "BUG"}
+    lab.file.write_text(json.dumps({"benches": benches}))
+    done = run_hil("run", write_tests("@pytest.mark.parametrize('n', range(6))\ndef test_a(rc, n): pass"), "--spread")
+    assert done.returncode == 2 and "not alike: ignored kernel lines" in done.stdout
+
+
+def test_bench_is_brought_up_though_another_file_cannot_be_collected(lab):
+    lab.write({"rc": lab.board(lab.server(), setup=f"touch {lab.folder}/set-up")})
+    Path("test_bad.py").write_text("def broken(")
+    tests = "def test_a(rc): assert os.path.exists('set-up')"
+    assert run_tests(tests, "test_bad.py", "--", "--continue-on-collection-errors") == (2, ["passed"])

@@ -181,7 +181,7 @@ class Bench(ABC):
 
     def record(self, topic: str, behaviour: object) -> None:
         """Note behaviour on which the document is silent. Reports show it, and show when it changes."""
-        self.journal.observations[topic] = str(behaviour)
+        self.journal.observations[str(topic)] = str(behaviour)
 
     def measure(
         self, name: str, value: float, unit: str, *, low: float | None = None, high: float | None = None
@@ -191,7 +191,7 @@ class Bench(ABC):
             self.record(name, f"{value} {unit}")
             return
         low, high = (None if bound is None or not math.isfinite(bound) else float(bound) for bound in (low, high))
-        self.journal.measurements.append(Measurement(clean(name), float(value), clean(unit), low, high))
+        self.journal.measurements.append(Measurement(clean(str(name)), float(value), clean(str(unit)), low, high))
 
     # The life cycle. A simulated bench needs no bringing up, loses no board, and has nothing to recover.
 

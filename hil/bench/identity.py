@@ -1,13 +1,18 @@
 """What exactly a run tested."""
 
+from __future__ import annotations
+
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from hil.board.base import SIMULATOR_MARK
-from hil.board.real import RealBoard
 from hil.config.schema import BenchConfig
 from hil.storage import file_hash
+
+if TYPE_CHECKING:  # a simulated run needs no transport
+    from hil.board.real import RealBoard
 
 SIMULATED_KEY = "simulated"
 
@@ -46,3 +51,7 @@ def of_files(board: RealBoard, kind: str, paths: list[str]) -> dict[str, str]:
     if marked := board.run(["grep", "-l", f"^{SIMULATOR_MARK}", *paths], timeout=600).stdout.splitlines():
         identity[SIMULATED_KEY] = f"{posixpath.basename(marked[0])} is part of hil's simulator"
     return identity
+
+
+def differences(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
+    return sorted(name for name in one.keys() | other.keys() if one.get(name) != other.get(name))

@@ -47,9 +47,7 @@ class Model:
         """How one output tensor breaks the model's comparison rule, or None."""
         rule = self.config.compare
         code = _FORMATS[rule.dtype] if rule else "B"
-        count = len(expected) // struct.calcsize(code)
-        if rule and rule.lengths and output < len(rule.lengths):
-            count = min(count, rule.lengths[output])
+        count = self._count(output, expected)
         absolute, relative = (rule.atol, rule.rtol) if rule else (0, 0)
         pairs = zip(*(struct.unpack_from(f"<{count}{code}", data) for data in (got, expected)), strict=True)
         for index, (found, wanted) in enumerate(pairs):
@@ -69,7 +67,22 @@ class Model:
             pieces = (golden[start : start + _PIECE] for start in range(0, len(golden), _PIECE))
             if not any(self.mismatch(output, damaged[: len(piece)], piece) for piece in pieces):
                 return name
-        return None
+        return "off by half the range of its values" if self._tolerates_half_the_range(golden, output) else None
+
+    def _tolerates_half_the_range(self, golden: bytes, output: int) -> bool:
+        if not (rule := self.config.compare):
+            return False
+        code = _FORMATS[rule.dtype]
+        values = struct.unpack_from(f"<{self._count(output, golden)}{code}", golden)
+        finite = [value for value in values if math.isfinite(value)] or [0]
+        low, high = min(finite), max(finite)
+        return bool(high > low and rule.atol + rule.rtol * max(-low, high) >= (high - low) / 2)
+
+    def _count(self, output: int, expected: bytes) -> int:
+        """How many elements of an output are compared."""
+        rule = self.config.compare
+        count = len(expected) // struct.calcsize(_FORMATS[rule.dtype] if rule else "B")
+        return min(count, rule.lengths[output]) if rule and rule.lengths and output < len(rule.lengths) else count
 
     def _require(self, file: Path | None, key: str) -> Path:
         if not file:

@@ -80,11 +80,9 @@ class RealBench(Hardware):
         return True
 
     def log_in(self, board: RealBoard) -> None:
-        def announce(error: LinkLost) -> None:
-            reason = error.cause.splitlines()[0].partition(". The")[0]
-            self.notify(f"{board.name}: {reason}; waiting up to {board.config.boot_timeout:g} s for it to boot")
-
-        board.connect(board.config.boot_timeout, announce)
+        patience = board.config.boot_timeout
+        waiting = f"{board.name} does not answer; waiting up to {patience:g} s in all, in case it is booting"
+        board.connect(patience, partial(self.notify, waiting))
         if self._purpose in _TESTING:
             board.await_console(0)  # without it, a panic could go by as lab trouble
         presence.remember(self.lab, self.name)

@@ -16,7 +16,7 @@ from hil.board.process import Process
 from hil.config.schema import BoardConfig
 from hil.errors import ConfigError, LabError
 from hil.log import Log
-from hil.text import last_lines
+from hil.text import last_lines, mask
 from hil.transport.base import Completed, exports
 
 Command = str | Sequence[str | os.PathLike[str]]
@@ -90,7 +90,7 @@ class Board(ABC):
         """Start a background process and, with `ready`, wait until its output matches that pattern."""
         line = _command_line(command)
         self.log.write(f"$ {line} &")
-        process = self._start(line, name or line[:40], Place(cwd, env))
+        process = self._start(line, name or mask(line)[:40], Place(cwd, env))
         self.processes.append(process)
         if ready:
             try:

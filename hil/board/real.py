@@ -89,7 +89,7 @@ class RealBoard(Board):
             assert self.console
             raise self.console.unplugged()
 
-    def connect(self, patience: float = 0, on_wait: Callable[[LinkLost], object] = id) -> None:
+    def connect(self, patience: float = 0, on_wait: Callable[[], object] = lambda: None) -> None:
         """Log in afresh. A board that is away is waited for so long, and one that is seen to boot for longer."""
         begun, config, state = time.monotonic(), self.config, self.state
         with self._connecting:
@@ -107,7 +107,7 @@ class RealBoard(Board):
                     if time.monotonic() > deadline:
                         raise
                     if tries == 0:
-                        on_wait(error)
+                        on_wait()
                     time.sleep(0.2)
             rebooted = self.boot_id not in (None, session.boot_id)
             self._session, self.boot_id, self.switched = session, session.boot_id, False

@@ -8,7 +8,13 @@ from hil.command import run_command
 
 
 def main(argv: list[str] | None = None) -> int:
-    options = parse(sys.argv[1:] if argv is None else argv)
+    argv = sys.argv[1:] if argv is None else argv
+    try:
+        options = parse(argv)
+    except SystemExit as refusal:
+        if refusal.code and argv[:1] == ["nightly"]:
+            importlib.import_module("hil.cli.nightly").note_wrong_command_line(argv)
+        raise
 
     def work() -> int:
         module, _, function = options.handler.partition(":")

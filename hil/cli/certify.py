@@ -41,7 +41,7 @@ def certify(options: Namespace) -> int:
         request = replace(request_of(options), tests=(api,), bench=(bench,), out=work, certifying=True, resumes=run)
         result = in_process.run(request)
         if not result.run or not _has_news(result.run, run):
-            shutil.rmtree(work, ignore_errors=True)
+            print(f"No test got a verdict, so {out} is {'unchanged' if out.exists() else 'not written'}.")
             return result.exit_code
         run, logs, interrupted = result.run, logs_in_folder(work, logs), result.run.interrupted
         blamed = {run.problem_blame} if run.problem else blamed
@@ -57,7 +57,9 @@ def _what_there_is(out: Path, work: Path) -> tuple[Run, dict[str, bytes]]:
     """A folder that a killed run has left holds every attempt, and only the logs since the package."""
     packed, logs = read_package(out) if out.exists() else (None, {})
     if (work / RESULTS_FILE).exists() and (run := read_run(work)).selected:
-        return run, logs_in_folder(work, logs if packed and packed.started == run.started else {})
+        is_the_same_run = packed is not None and packed.started == run.started
+        if is_the_same_run or _has_news(run, None):
+            return run, logs_in_folder(work, logs if is_the_same_run else {})
     if not packed:
         raise ConfigError(f"there is nothing to resume in {out}", "leave out --resume")
     return packed, logs

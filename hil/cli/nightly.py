@@ -1,13 +1,14 @@
 """`hil nightly`."""
 
 import os
-from argparse import Namespace
-from contextlib import ExitStack
+from argparse import ArgumentError, ArgumentParser, Namespace
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from textwrap import indent
 
+from hil.bench.base import tell
 from hil.cli.run import request_of
 from hil.config.load import load_lab
 from hil.errors import ConfigError, HilError
@@ -19,10 +20,11 @@ from hil.results.html import Night, write_report
 from hil.results.known import read_listed
 from hil.results.model import Run, read_run
 from hil.run_request import RunRequest
+from hil.runner.in_process import paths_of
 from hil.runner.side_by_side import run_each
 from hil.storage import write_text
 from hil.text import clean, printable
-from hil.verdict.parties import combined
+from hil.verdict.parties import Party, combined, exit_code
 
 KNOWN_FAILURES = "known-failures.yaml"
 
@@ -38,6 +40,14 @@ def nightly(options: Namespace) -> int:
         raise
 
 
+def note_wrong_command_line(argv: list[str]) -> None:
+    parser = ArgumentParser(add_help=False, exit_on_error=False)
+    parser.add_argument("--history", type=Path)
+    with suppress(ArgumentError, OSError):
+        if (history := parser.parse_known_args(argv)[0].history) and (history / "latest.md").exists():
+            _replace_summary(history / "latest.md", "## ENDED EARLY\n\nThe command line of `hil nightly` is wrong.\n")
+
+
 def _run_the_night(request: RunRequest, history: History, latest: Path, prune_after: int | None) -> int:
     lab = load_lab(request.boards)
     if not (benches := request.bench or tuple(lab.benches)):
@@ -48,7 +58,8 @@ def _run_the_night(request: RunRequest, history: History, latest: Path, prune_af
         lab.take(name)
     if not request.known_failures and (history.folder / KNOWN_FAILURES).exists():
         request = replace(request, known_failures=history.folder / KNOWN_FAILURES)
-    read_listed(request.known_failures)  # a wrong file is told once
+    read_listed(request.known_failures)  # a wrong file or name is told once, and in the summary
+    paths_of(request.tests)
     notes = _take_up_abandoned_runs(history)
     night = new_folder(None, history.folder / "runs")
     with ExitStack() as stack:
@@ -57,17 +68,27 @@ def _run_the_night(request: RunRequest, history: History, latest: Path, prune_af
             stack.callback(os.close, descriptor)
         requests = {name: replace(request, bench=(name,), out=night / name, rerun_failures=True) for name in benches}
         results = run_each(requests, running)
-        added = [
-            _add(history, night / name, result.run, notes) if result.run else _not_started(name)
-            for name, result in results.items()
-        ]
+        added, codes = [], [result.exit_code for result in results.values()]
+        for name, result in results.items():
+            try:
+                added.append(_add(history, night / name, result.run, notes) if result.run else _not_started(name))
+            except (HilError, OSError) as error:  # the verdict must be told all the same; the next night adds the run
+                assert result.run
+                added.append((result.run, Changes(entries={"notes": [("not added to the history", str(error))]})))
+                codes.append(exit_code({getattr(error, "party", Party.LAB)}))
+            if not result.run and not result.exit_code:
+                codes.append(exit_code({Party.SETUP}))
     summary = "\n".join(as_markdown(*each) for each in added)
-    _replace_summary(latest, summary)
-    _replace_summary(night / "summary.md", summary)
     print(*(f"\n{as_text(*each)}" for each in added), printable(f"\nSummary: {night / 'summary.md'}"), sep="")
+    for path in (latest, night / "summary.md"):
+        try:
+            _replace_summary(path, summary)
+        except OSError as error:
+            tell(f"cannot write {path}: {error.strerror}")
+            codes.append(exit_code({Party.LAB}))
     if prune_after is not None:
         print(f"Removed the logs of {history.prune_logs(prune_after)} older runs.")
-    return combined([result.exit_code for result in results.values()])
+    return combined(codes)
 
 
 def _take_up_abandoned_runs(history: History) -> list[str]:

@@ -26,6 +26,8 @@ def attempt_record(
         outcome=ruling.outcome,
         message="\n".join(filter(None, (clean(heading), text, clean(footing)))),
         blame=ruling.blame,
+        also_blamed=list(ruling.also_blamed),
+        failures=[clean(failure) for failure in ruling.failures],
         kinds=list(ruling.kinds),
         died=ruling.died,
         cause=_cause(text, ruling) if ruling.blame else "",

@@ -5,11 +5,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from hil.errors import ConfigError
+from hil.errors import ConfigError, LabError
 from hil.results.allure import write_run_files
 from hil.results.junit import junit_xml
 from hil.results.model import RESULTS_FILE, Attempt, Run
-from hil.storage import replacing, write_text
+from hil.storage import is_lack_of_space, replacing, write_text
 
 DEFAULT_PARENT = Path("hil-results")
 ALLURE, LOGS = "allure-results", "logs"
@@ -33,7 +33,7 @@ def new_folder(out: Path | None, parent: Path = DEFAULT_PARENT) -> Path:
         folder.chmod(parent.stat().st_mode & 0o777)
         return folder.absolute()
     except OSError as error:
-        raise ConfigError(
+        raise (LabError if is_lack_of_space(error) else ConfigError)(
             f"cannot write to {out or parent}: {error.strerror}", "choose another folder with --out"
         ) from None
 

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
-from hil.errors import ConfigError
+from hil.errors import ConfigError, LabError
 from hil.results.compare import Changes, compare, figures, reached_the_bench, standing
 from hil.results.folder import LOGS
 from hil.results.model import RESULTS_FILE, Attempt, Run, read_run
@@ -177,4 +177,8 @@ class History:
                 database.close()
         except sqlite3.Error as error:
             remedy = "check the disk, or restore the file; every night's own results are also under runs/"
-            raise ConfigError(f"cannot use {self.folder / DATABASE}: {error}", remedy) from error
+            # An extended code has the plain one in its lowest byte.
+            is_the_disk = getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+            raise (LabError if is_the_disk else ConfigError)(
+                f"cannot use {self.folder / DATABASE}: {error}", remedy
+            ) from error

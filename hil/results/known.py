@@ -28,7 +28,9 @@ class Entry(Section):
         return self.test in (test, test.partition("[")[0])
 
     def matches(self, attempt: Attempt) -> bool:
-        is_its_kind = set(attempt.kinds) <= set(self.covers) and self.text in attempt.message
+        # A crash brings wrong codes with it. Wrong answers alone, as of two subtests, are failures each by itself.
+        has_text = [self.text in failure for failure in attempt.failures or [attempt.message]]
+        is_its_kind = set(attempt.kinds) <= set(self.covers) and (any if attempt.kinds else all)(has_text)
         return attempt.outcome == "failed" and self.names(attempt.id) and is_its_kind
 
 

@@ -67,6 +67,10 @@ class Attempt(Record):
     """Where it ran, if several benches shared the run."""
     blame: Party | None = None
     """Whose fault a failure or an error is. An error that names nobody is the lab's."""
+    also_blamed: list[Party] = []
+    """Mistakes of the test or the set-up besides. They count where a known failure does not."""
+    failures: list[str] = []
+    """The parts of the message that tell what the product did wrong."""
     kinds: list[FailureKind] = []
     died: bool = False
     """Whether a board died in it, with nothing to explain that."""
@@ -144,6 +148,7 @@ class Run(Record):
     @property
     def blamed(self) -> set[Party]:
         parties = {party for attempt in self.tests if (party := attempt.party) and not attempt.known}
+        parties |= {party for attempt in self.tests if attempt.known for party in attempt.also_blamed}
         if self.problem:
             return parties | {self.problem_blame}
         if not self.complete:
@@ -159,7 +164,7 @@ class Run(Record):
         blamed = self.blamed
         if Party.PRODUCT in blamed:
             return "FAILED"
-        if not (self.problem or self.counts["error"]) and blamed:
+        if blamed and not (self.problem or any(each.outcome == "error" or each.also_blamed for each in self.tests)):
             return "NOTHING TESTED" if self.complete else "INCOMPLETE"
         return next((_HEADINGS[party].upper() for party in Party if party in blamed), "PASSED")
 

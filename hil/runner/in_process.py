@@ -18,7 +18,7 @@ from hil.run_request import RunRequest
 from hil.verdict.parties import Party, exit_code
 
 PACKAGE = Path(__file__).parent.parent
-_UNUSED_PLUGINS = ("doctest", "pastebin", "unittest", "unraisableexception", "threadexception")
+_UNUSED_PLUGINS = ("doctest", "pastebin", "unraisableexception", "threadexception")
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from hil.errors import ConfigError
 from hil.results.model import read_run
 from hil.run_request import RunRequest
 from hil.runner.in_process import RunResult, run
-from hil.verdict.parties import INTERRUPTED
+from hil.verdict.parties import INTERRUPTED, combined
 
 _CLEAN_UP_TIME = 180
 
@@ -68,7 +68,9 @@ def _echo(name: str, child: "subprocess.Popen[bytes]") -> None:
 def _result(request: RunRequest, status: int) -> RunResult:
     assert request.out
     with suppress(ConfigError):
-        return RunResult(status, request.out, read_run(request.out))
+        # Both count: its process may have died, or have been unable to write its results.
+        written = read_run(request.out)
+        return RunResult(combined([status, written.exit_code]), request.out, written)
     return RunResult(status)
 
 

@@ -17,6 +17,7 @@ from hil.sim.clock import VirtualClock
 from hil.sim.memory import AddressSpace
 from hil.sim.process import SimProcess
 from hil.storage import replacing
+from hil.text import mask
 from hil.transport.base import Completed
 
 _PROGRAM = re.compile(rb"#!/bin/sh\n" + SIMULATOR_MARK.encode() + rb"(\S+)")
@@ -70,7 +71,7 @@ class SimBoard(Board):
 
     def _run(self, command: str, timeout: float, place: Place) -> Completed:
         begun = self.clock.now()
-        with self._start(command, command[:40], place) as process:
+        with self._start(command, mask(command)[:40], place) as process:
             if not process.ended_within(timeout) or self.clock.now() - begun > timeout:
                 raise CommandTimeout(f"`{command}` did not end within {timeout:g} s", board=self.name)
             return Completed(process.wait(), process.output, bytes(process.errors))

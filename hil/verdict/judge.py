@@ -73,6 +73,9 @@ class Ruling:
     """Whether a board, or a process of the product, died with nothing to explain it."""
     recovery: Recovery = Recovery.NONE
     try_again: bool = False
+    failures: tuple[str, ...] = ()
+    """The parts of the message that tell what the product did wrong."""
+    also_blamed: tuple[Party, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,8 @@ def judge(evidence: Evidence, earlier: Sequence[Past] = (), policy: Policy | Non
     policy = policy or Policy()
     case = _Case(evidence, policy)
     charges = list(case.charges(died_before=any(attempt.died for attempt in earlier)))
-    blame = next((party for party in _PRECEDENCE if any(charge.party is party for charge in charges)), None)
+    parties = {charge.party for charge in charges}
+    blame = next((party for party in _PRECEDENCE if party in parties), None)
     skips = [raised.text for raised in case.all(Raised) if raised.symptom is Symptom.SKIP]
     outcome: Outcome
     if blame:
@@ -106,9 +110,18 @@ def judge(evidence: Evidence, earlier: Sequence[Past] = (), policy: Policy | Non
         try_again = policy.rerun_failures and "failed" not in outcomes_so_far
     else:
         try_again = outcome == "passed" and policy.certifying and clean_attempts_owed(earlier) > 1
-    kinds = {charge.kind for charge in charges if charge.kind and charge.party is Party.PRODUCT}
-    died = outcome == "error" and case.may_have_died
-    return Ruling(outcome, blame, message, tuple(sorted(kinds)), died, case.recovery, try_again)
+    failures = [charge for charge in charges if charge.party is Party.PRODUCT]
+    return Ruling(
+        outcome,
+        blame,
+        message,
+        kinds=tuple(sorted({charge.kind for charge in failures if charge.kind})),
+        died=outcome == "error" and case.may_have_died,
+        recovery=case.recovery,
+        try_again=try_again,
+        failures=tuple(charge.text for charge in failures),
+        also_blamed=tuple(party for party in (Party.SETUP, Party.TEST) if party in parties and party is not blame),
+    )
 
 
 def clean_attempts_owed(attempts: Sequence[Past]) -> int:
