@@ -38,6 +38,10 @@ class LinkLost(LabError):
     """A board does not answer. Unlike a refused login, waiting or a power cycle may cure it."""
 
 
+class LinkAbandoned(LinkLost):
+    """hil gave the link up itself, because an interrupt cut a message in two."""
+
+
 class CommandTimeout(LabError):
     """A command outlived its deadline on a board that still answers."""
 

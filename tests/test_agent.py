@@ -155,3 +155,10 @@ def test_incomplete_sdk_is_no_product_failure(lab, sdk, change, status, cause):
 
     for done in (run_hil("run", "test_own.py"), run_hil("doctor")):
         assert done.returncode == status and cause in done.output
+
+
+def test_crash_is_not_laid_on_an_earlier_call_whose_result_is_unread(own):
+    own.agent.queue(id, "name")
+    own.agent.start("crash")
+    own.agent.process.wait()
+    assert "SIGSEGV in crash()" in own.agent.describe_end()

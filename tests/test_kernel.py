@@ -1,5 +1,6 @@
 """What a board's kernel says during a test, and what only sounds like it."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -81,3 +82,20 @@ def test_console_level_is_left_alone(lab):
     lab.write({"rc": entry})
     assert run_hil("doctor").returncode == run_hil("exec", "rc", "--via", "serial", "--", "true").returncode == 0
     assert set((board.kernel.folder / "asked").read_text().split()) == {"-r"}
+
+
+@pytest.mark.parametrize(("status", "expected"), [(0, ["failed", "passed"]), (139, ["failed", "error"])])
+def test_driver_that_oopses_as_setup_loads_it(lab, status, expected):
+    load = f"{sys.executable} -S {lab.folder}/rc/order.py kernel_says 'Internal error: Oops: 17'; exit {status}"
+    lab.write({"rc": lab.whole_board(ways="ssh", setup=load)[1]})
+    assert run_tests("def test_a(rc): pass\ndef test_b(rc): pass") == (1, expected) and "Oops" in messages()[0]
+
+
+@needs_compiler
+def test_programs_words_before_a_power_cut_are_no_crash(lab):
+    lab.write({"rc": lab.whole_board()[1]}, sdk=HUB)
+    tests = """
+def test_a(rc):
+    if first_time(): order('rc', 'freeze'); order('rc', 'program_logs', 'BUG: mine'); order('rc', 'reboot')
+"""
+    assert run_tests(tests) == (3, ["error", "passed"])

@@ -32,15 +32,19 @@ def test_data(rc, capi):
         assert out.value == 42
 def test_code(rc, capi):
     if first_time('c'): stall(rc); assert capi.time_out() == 0
+def test_code_before_a_clean_up(rc, capi):
+    if first_time('d'): stall(rc); code = capi.time_out(); capi.nap(0); assert code == -22
 """
-    assert run_tests(tests) == (1, ["failed", "failed", "error", "passed"])
+    assert run_tests(tests) == (1, ["failed", "failed", "error", "passed", "error", "passed"])
     assert "SIGABRT in die()" in messages()[0] and "assert -110 == 0" in messages()[2]
 
 
 @needs_compiler
 def test_hang_shortens_no_later_deadline(bench):
     tests = "def test_hang(capi): capi.nap(-1, timeout=0.2)\ndef test_slow(capi): capi.nap(6, timeout=600)"
-    assert run_tests(tests) == (1, ["failed", "passed"])
+    caught = "\ndef test_caught(capi):\n    with pytest.raises(AssertionError): capi.nap(-1, timeout=0.2)"
+    assert run_tests(tests + caught) == (1, ["failed", "passed", "failed"])
+    assert [message.count("did not return") for message in messages()] == [1, 0, 1]
 
 
 @needs_compiler
@@ -72,7 +76,7 @@ def test_a(cascade):
 @needs_compiler
 def test_slips_in_calls_to_any_library_are_the_tests(bench):
     tests = "def test_member(capi): capi.new('box', sise=1)\ndef test_count(capi): capi.nap(1, 2)"
-    assert run_tests(tests) == (2, ["error", "error"])
+    assert run_tests(tests + "\ndef test_type(capi): capi.nap('x')") == (2, ["error"] * 3)
 
 
 def test_tests_own_mistakes_are_named_so_and_not_tried_again():

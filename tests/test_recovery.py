@@ -23,6 +23,7 @@ from tests.conftest import (
     run_tests,
     write_tests,
 )
+from tests.support.library import own_sdk
 
 pytestmark = needs_compiler
 over_both = pytest.mark.parametrize("ways", ["ssh", "serial"])
@@ -127,13 +128,31 @@ def test_a(rc, slow): assert False
     assert outcomes("out") == ["failed"]
 
 
-def test_signal_in_a_test_loses_no_oops(lab):
-    lab.write({"rc": lab.whole_board()[1]})
-    tests = "def test_a(rc): order('rc', 'kernel_says', 'BUG: seen'); time.sleep(0.5); first_time(); time.sleep(60)"
+@pytest.mark.parametrize(
+    ("event", "number", "kept"),
+    [
+        ("order('rc', 'kernel_says', 'BUG: seen')", signal.SIGTERM, ["failed"]),
+        ("order('rc', 'panic')", signal.SIGKILL, ["failed"]),
+        ("os.kill(capi.agent.process.pid, 11)", signal.SIGINT, ["failed"]),
+        ("order('rc', 'reboot')", signal.SIGINT, ["error"]),
+        ("order('rc', 'program_logs', 'BUG: mine')", signal.SIGINT, ["skipped"]),
+    ],
+    ids=["oops", "panic", "crash", "death", "false-alarm"],
+)
+def test_signal_in_a_test_loses_nothing_that_has_happened(lab, event, number, kept):
+    lab.write({"rc": lab.whole_board()[1]}, sdk=own_sdk("int f(void) { return 0; }", ["int f(void)"]))
+    tests = f"def test_a(capi): {event}; time.sleep(1); first_time(); time.sleep(60)"
     with subprocess.Popen(hil_command("run", write_tests(tests), "--out", "out")) as run:
         assert Clock().wait_until(Path("seen").exists, 60)
-        run.terminate()
-    assert outcomes("out") == ["failed"] and len(list(Path("out/allure-results").glob("*-result.json"))) == 1
+        run.send_signal(number)
+    assert outcomes("out") == kept and results("out")["tests"][0].get("died", False) == (kept == ["error"])
+
+
+def test_hung_bench_that_is_present_is_power_cycled_unasked(lab):
+    board, entry = lab.whole_board(power=True, boot_timeout=4, connect_timeout=2)
+    lab.write({"rc": entry}, sdk=HUB)
+    board.freeze()
+    assert run_tests(AFTERWARDS) == (0, ["passed"]) and board.switched == ["off", "on"]
 
 
 def test_dark_bench_falls_back_only_where_it_was_never_reached(lab, monkeypatch):
@@ -182,6 +201,15 @@ def test_fault_that_a_killed_run_left_on_is_cleared_first(lab, where):
         run.kill()
     assert Path("jammed").exists()
     assert run_tests(FAULT_TESTS, "--", "-k", "test_b") == (0, ["passed"])
+
+
+def test_fault_left_on_is_found_through_a_file_that_lists_only_the_console(lab):
+    entry, faults = lab.whole_board()[1], {"jam": {"start": "touch jammed", "stop": "rm -f jammed"}}
+    lab.write({"rc": entry}, faults=faults)
+    run_tests("def test_a(bench):\n    with bench.fault('jam'): os._exit(9)")
+    for board in (entry | {"ssh": None}, entry):
+        lab.write({"rc": board}, faults=faults)
+        assert run_tests(FAULT_TESTS, "--", "-k", "test_b") == (0, ["passed"])
 
 
 def test_one_ctrl_c_on_nightly_stops_the_fault(lab):

@@ -158,3 +158,11 @@ def test_bench_is_brought_up_though_another_file_cannot_be_collected(lab):
     Path("test_bad.py").write_text("def broken(")
     tests = "def test_a(rc): assert os.path.exists('set-up')"
     assert run_tests(tests, "test_bad.py", "--", "--continue-on-collection-errors") == (2, ["passed"])
+
+
+def test_program_whose_rpath_leads_to_another_copy(lab):
+    sdk = own_sdk(WHICH % 1, ["int which(void)"])
+    compile_library("board/libown.so", WHICH % 2)
+    program = compile_library("client", "", f"-Wl,--disable-new-dtags,-rpath,{lab.folder}/board")
+    lab.write({"rc": lab.board(lab.server())}, sdk=sdk, programs={"client": program})
+    expect_refusal("by its RPATH, client takes")

@@ -43,9 +43,8 @@ class PendingCall:
     def result(self, timeout: float | None = None) -> Any:
         timeout = timeout or self._agent.context.call_timeout
         if not self.returned_within(timeout):
-            self._agent.process.kill()
             self.record.result = "hung"
-            raise Hung(f"{self.record} did not return within {timeout:g} s")
+            raise self._agent.give_up(f"{self.record} did not return within {timeout:g} s")
         return self._value
 
     def finish(self, number: int, seconds: float) -> None:
@@ -76,6 +75,8 @@ class Agent(ABC):
         self._next = self._end = 0
         self._holding = False
         self._last_call: Call | None = None
+        self.hang = ""
+        """Why hil has ended the process, if that was for a hang."""
         self.reserved = 0
         """How many bytes the test has had allocated in this process."""
 
@@ -242,6 +243,8 @@ class Agent(ABC):
                 self._callbacks[callback_number(index, position)] = (signature, value)
                 numbers.append(CALLBACK)
             else:
+                if isinstance(value, str | bytes) and isinstance(kind, Int | Float):
+                    raise TypeError(f"cannot pass {value!r} as {kind.name}")
                 if isinstance(value, dict):
                     value = self.new(kind.target if isinstance(kind, Pointer) else kind, value)
                 numbers.append(to_number(kind, value := self.pointer_to(value)))
@@ -271,9 +274,18 @@ class Agent(ABC):
         result = function(*arguments)
         return to_number(signature.result, result) if signature.result.size else 0
 
+    def _has_returned(self, ticket: int) -> bool:
+        """Whether the result of a pending call has come, though nobody has asked for it yet."""
+        return False
+
+    def give_up(self, hang: str) -> Hung:
+        self.process.kill()
+        self.hang = hang
+        return Hung(hang)
+
     def describe_end(self) -> str:
         """Of a process that has ended: how, and in which call."""
-        calls = list(self._pending.values())
+        calls = [call for ticket, call in self._pending.items() if not self._has_returned(ticket)]
         running = [call for call in calls if not call.on_thread][:1] or calls[-1:]  # the main thread goes in order
         when = f"after {self._last_call}" if self._last_call else "as it started"
         for call in running:

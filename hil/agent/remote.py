@@ -11,7 +11,7 @@ from hil.agent.journal import CallContext
 from hil.agent.pattern import Pattern
 from hil.agent.view import View, address_of, type_of
 from hil.board.hub_session import HubProcess
-from hil.errors import Hung, LabError
+from hil.errors import LabError
 from hil.transport.wire import Message, encode
 
 REPLY, RESERVE, WRITE, FILL, LOAD, READ, SUM, CALL, CALL_ON_THREAD, RETURNED, CALLBACK, ANSWER, EXIT = range(13)
@@ -93,8 +93,9 @@ class RemoteAgent(Agent):
         self._request(EXIT, ())
         self._flush()
         if not self.process.ended_within(self.context.call_timeout):
-            self.process.kill()
-            raise Hung(f"the process on {self.process.board} did not exit within {self.context.call_timeout:g} s")
+            raise self.give_up(
+                f"the process on {self.process.board} did not exit within {self.context.call_timeout:g} s"
+            )
 
     def _reserve(self, size: int) -> tuple[int, int]:
         size = max(size + 16, _RESERVE)
@@ -102,6 +103,9 @@ class RemoteAgent(Agent):
         if not (start := self._reply()[1][0]):
             raise MemoryError(f"{self.process.board} cannot allocate {size:,} bytes")
         return start + -start % 16, start + size
+
+    def _has_returned(self, ticket: int) -> bool:
+        return any(op == RETURNED and numbers[0] == ticket for op, numbers, _ in self._job.inbox)
 
     def _is_linked(self, index: int) -> bool:
         return index not in self._missing
@@ -155,8 +159,7 @@ class RemoteAgent(Agent):
             if not self._handle_one(timeout or self.context.call_timeout):
                 self._job.hub.sync()
                 if not self._handle_one(0):
-                    self.process.kill()
-                    raise Hung(f"the process on {self.process.board} stopped answering after {self._last_call}")
+                    raise self.give_up(f"the process on {self.process.board} stopped answering after {self._last_call}")
         return self._replies.popleft()
 
     def _handle_one(self, timeout: float) -> bool:

@@ -8,7 +8,8 @@ from hil.bench import identity
 from hil.bench.hardware import Hardware
 from hil.board.real import RealBoard
 from hil.errors import ConfigError, Hung, ProductFailure
-from hil.verdict.facts import Raised, Symptom
+
+_NO_RETURN = "it did not return"  # the witness has seen why, and the next attempt answers for it
 
 
 def files(bench: Hardware) -> None:
@@ -45,15 +46,17 @@ def headers(bench: Hardware) -> str:
 
 def libraries(bench: Hardware, board: RealBoard, found: dict[str, str]) -> str:
     """Load them, and resolve every symbol at once. Their checksums are added to `found`."""
-    from hil.bench.libraries import loaded_by, require_deployed
+    from hil.bench.libraries import loaded_by, require_deployed, require_no_other_copy
 
     try:
         agent = bench.start_agent(board, "check", "export LD_BIND_NOW=1;")
-    except (Crashed, Hung) as failure:
-        return _keep_as_evidence(bench, failure)
+    except (Crashed, Hung):
+        return _NO_RETURN
     with agent.process:
         loaded = loaded_by(agent, board.agent_path)
     require_deployed(board, loaded, bench.deployed_files, list(bench.abi.functions))
+    for program in bench.config.programs.values():
+        require_no_other_copy(board, program, bench.deployed_files)
     found |= identity.of_files(board, "library", loaded.libraries)
     missing = [name for name in bench.abi.functions if not agent.has(name)]
     return f"those there lack {', '.join(missing)}" if missing else "every function is there"
@@ -65,8 +68,8 @@ def first_call(bench: Hardware, board: RealBoard, uptime: float) -> str:
     while True:
         try:
             bench.api.first_call(bench, board)
-        except (Crashed, Hung) as failure:
-            return _keep_as_evidence(bench, failure)
+        except (Crashed, Hung):
+            return _NO_RETURN
         except MissingFromSdk as missing:  # the tests that need it will say so
             return str(missing)
         except ProductFailure as refusal:
@@ -88,10 +91,3 @@ def models(bench: Hardware, found: dict[str, str]) -> str:
     found |= identity.of_inputs(rc, bench.config, bench.build.header_hashes if bench.makes_c_calls else {})
     found |= identity.of_files(rc, "file", bench.api.product_files(bench))
     return ", ".join(bench.models) or "none is listed"
-
-
-def _keep_as_evidence(bench: Hardware, failure: Crashed | Hung) -> str:
-    """It is the product's, so the next attempt answers for it. A crash is reported as its process's end."""
-    if isinstance(failure, Hung):
-        bench.witness.report(Raised(Symptom.HANG, str(failure)))
-    return "it did not return"

@@ -1,12 +1,11 @@
 """Start and stop the `faults` of boards.yaml. A note on disk outlives a run that is killed while one is on."""
 
-import json
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from hil.bench.locks import open_shared
+from hil.bench.locks import key_of, open_shared, ways_in
 from hil.board.host import run_on_host
 from hil.board.real import RealBoard
 from hil.config.schema import FaultConfig
@@ -17,38 +16,32 @@ NOTE_FOLDER = Path("/var/tmp")
 
 
 class Faults:
-    def __init__(
-        self, listed: Mapping[str, FaultConfig], boards: Mapping[str, RealBoard], bench_key: str, folder: Path
-    ) -> None:
+    def __init__(self, listed: Mapping[str, FaultConfig], boards: Mapping[str, RealBoard], folder: Path) -> None:
         """Commands for the host run in `folder`."""
         self._listed, self._boards, self._folder = listed, boards, folder
-        self._note = NOTE_FOLDER / f"hil-{bench_key}.faults"
+        # One for each way to the RC, because another file may list just one of them.
+        ways = [way for board in boards.values() if board.role == "rc" for way in ways_in(board.config)]
+        self._notes = [NOTE_FOLDER / f"hil-{key_of(way)}.faults" for way in ways]
 
     @property
-    def left_on(self) -> dict[str, str | None]:
-        """By name. For a fault on a board, the value is the id of the boot in which it started."""
-        try:
-            return dict(json.loads(self._note.read_text() or "{}"))
-        except FileNotFoundError:
-            return {}
-        except (OSError, ValueError, TypeError) as error:
-            raise LabError(f"cannot read {self._note}, which lists the faults that are on", self._by_hand) from error
+    def left_on(self) -> list[str]:
+        names: set[str] = set()
+        for note in self._notes:
+            try:
+                names.update(note.read_text(errors="replace").splitlines())
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                raise LabError(f"cannot read {note}, which lists the faults that are on", self._by_hand) from error
+        return sorted(names)
 
     def start(self, name: str) -> None:
-        board = self._listed[name].board
-        self._write(self.left_on | {name: self._boards[board].boot_id if board else None})
+        self._write([*self.left_on, name])
         self._run(name, "start")
 
     def stop(self, name: str) -> None:
-        on, board = self.left_on, self._listed[name].board
-        try:
-            self._run(name, "stop")
-        except LabError as error:
-            # A reboot may have cleared it, and have left nothing for the command to undo.
-            has_rebooted = board is not None and on.get(name) not in (None, self._boards[board].boot_id)
-            if isinstance(error, LinkLost) or not has_rebooted:
-                raise
-        self._write({other: boot_id for other, boot_id in on.items() if other != name})
+        self._run(name, "stop")
+        self._write([other for other in self.left_on if other != name])
 
     def clear(self, notify: Callable[[str], object], *, on_boards_too: bool = True) -> None:
         """Raises LabError while any is left on."""
@@ -69,7 +62,7 @@ class Faults:
 
     @property
     def _by_hand(self) -> str:
-        return f"clear it by hand, and empty {self._note}"
+        return f"clear it by hand, and empty {' and '.join(map(str, self._notes))}"
 
     def _run(self, name: str, action: str) -> None:
         fault = self._listed[name]
@@ -79,15 +72,16 @@ class Faults:
         else:
             run_on_host(command, self._folder, f"{name} fault's {action}")
 
-    def _write(self, on: Mapping[str, str | None]) -> None:
-        with suppress(PermissionError):  # another user's file can only be emptied
-            if not on:
-                self._note.unlink(missing_ok=True)
-                return
-        try:
-            with open(open_shared(self._note), "w") as file:
-                json.dump(on, file)
-                file.truncate()
-                os.fsync(file)
-        except OSError as error:
-            raise LabError(f"cannot write {self._note}: {error.strerror}", "check the host's disk") from error
+    def _write(self, names: list[str]) -> None:
+        for note in self._notes:
+            with suppress(PermissionError):  # another user's file can only be emptied
+                if not names:
+                    note.unlink(missing_ok=True)
+                    continue
+            try:
+                with open(open_shared(note), "w") as file:
+                    file.writelines(f"{name}\n" for name in names)
+                    file.truncate()
+                    os.fsync(file)
+            except OSError as error:
+                raise LabError(f"cannot write {note}: {error.strerror}", "check the host's disk") from error

@@ -99,14 +99,14 @@ class Hardware(Bench):
             board.put_all([(Executable(self.build.program.read_bytes()), path)])
             board.deployed.add(path)
         agent = RemoteAgent(self.abi, board.start_with_channel(preamble + board.program(path), name), self.calls)
+        self.witness.watch(agent.process, agent)
         try:
             agent.await_greeting()
         except Crashed:
             if mistake := board.explain_failed_start(self.build.program, path, agent.process.log):
+                self.witness.overlook(agent.process)
                 raise mistake from None
-            self.witness.watch(agent.process, agent)
             raise
-        self.witness.watch(agent.process, agent)
         return agent
 
     def _deploy_libraries(self, board: Board) -> None:

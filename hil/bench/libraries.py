@@ -5,9 +5,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import xxhash
 from elftools.common.exceptions import ELFError
+from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
@@ -51,7 +53,7 @@ def loaded_by(agent: RemoteAgent, program: str) -> Loaded:
 
 def require_deployed(board: RealBoard, loaded: Loaded, deployed: Sequence[Path], functions: Sequence[str]) -> None:
     """Raises ConfigError if a verdict would be on other code than the deployed libraries'. An exact copy will do."""
-    checksums = {path: f"xxh64:{xxhash.xxh64_hexdigest(path.read_bytes())}" for path in deployed}
+    checksums = {path: _checksum(path) for path in deployed}
     stems = {_stem(path.name) for path in deployed}
     suspects = [path for path in loaded.libraries if _stem(path) in stems or path in loaded.providers.values()]
     found = {path: board.checksum(path) for path in suspects}
@@ -72,6 +74,28 @@ def require_deployed(board: RealBoard, loaded: Loaded, deployed: Sequence[Path],
         else:
             continue
         raise ConfigError(cause, _REMEDY, board=board.name)
+
+
+def require_no_other_copy(board: RealBoard, program: Path, deployed: Sequence[Path]) -> None:
+    """The folders in a program's RPATH come before the one that hil deploys to."""
+    with program.open("rb") as file:
+        try:
+            sections = [each for each in ELFFile(file).iter_sections() if isinstance(each, DynamicSection)]
+        except ELFError:  # a script
+            return
+        tags: dict[str, Any] = {tag.entry.d_tag: tag for section in sections for tag in section.iter_tags()}
+    if "DT_RPATH" not in tags or "DT_RUNPATH" in tags:
+        return
+    for folder in re.sub(r"\$\{?ORIGIN\}?", lambda _: board.path("bin"), tags["DT_RPATH"].rpath).split(":"):
+        for library in deployed:
+            copy = posixpath.normpath(f"{folder}/{library.name}")
+            if board.run(["test", "-f", copy]).returncode == 0 and board.checksum(copy) != _checksum(library):
+                cause = f"by its RPATH, {program.name} takes {copy} in place of the deployed {library.name}"
+                raise ConfigError(cause, "link it without that RPATH, or remove that copy", board=board.name)
+
+
+def _checksum(path: Path) -> str:
+    return f"xxh64:{xxhash.xxh64_hexdigest(path.read_bytes())}"
 
 
 def _stem(path: str) -> str:

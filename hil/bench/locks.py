@@ -34,7 +34,7 @@ def ways_in(board: BoardConfig) -> list[str]:
         first, *rest = route(board.ssh)
         ways.append(" ".join([_address(first.host, first.port), *map(str, rest)]))
     if board.serial:
-        ways += _ways_to_port(board.serial.port)
+        ways.append(_way_to_port(board.serial.port))
     return ways
 
 
@@ -45,7 +45,7 @@ def key_of(way: str) -> str:
 @contextmanager
 def port_if_free(port: str) -> Iterator[bool]:
     """Whether no run holds this serial port. If none does, none can take it during the block."""
-    file = _open_lock(_ways_to_port(port)[0])
+    file = _open_lock(_way_to_port(port))
     try:
         yield _try_lock(file)
     finally:
@@ -55,9 +55,10 @@ def port_if_free(port: str) -> Iterator[bool]:
 class BenchLock:
     def __init__(self, boards: list[RealBoard], timeout: float) -> None:
         self._ways = {way: board.name for board in boards for way in ways_in(board.config)}
+        for board in boards:  # a device may have several names, of which a by-id one outlasts its number
+            if board.config.serial and "://" not in board.config.serial.port:
+                self._ways[os.path.realpath(board.config.serial.port)] = board.name
         self.timeout = timeout
-        self.key = key_of(next(way for board in boards if board.role == "rc" for way in ways_in(board.config)))
-        """The same for every file that lists this bench."""
         self._places = {board: Place(board.name, board.config.labgrid) for board in boards if board.config.labgrid}
         self._reserved: list[Place] = []
         self._held: list[int] = []
@@ -135,13 +136,11 @@ def _try_lock(file: int) -> bool:
     return False
 
 
-def _ways_to_port(port: str) -> list[str]:
-    if "://" not in port:
-        return [port, os.path.realpath(port)]  # a by-id name stays when the adapter's number changes
+def _way_to_port(port: str) -> str:
     with suppress(ValueError):
         if (url := urlsplit(port)).hostname and url.port:
-            return [_address(url.hostname, url.port)]
-    return [port]
+            return _address(url.hostname, url.port)
+    return port
 
 
 def _address(host: str, port: int) -> str:

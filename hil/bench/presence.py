@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hil.bench.locks import key_of, port_if_free
 from hil.bench.places import coordinator_answers
+from hil.board.real import RealBoard
 from hil.config.load import Lab
 from hil.config.schema import SerialConfig
 from hil.errors import HilError
@@ -67,6 +68,11 @@ def probe(lab: Lab) -> dict[str, list[bool]]:
         name: [(name, board_name) in found for board_name, board in bench.boards.items() if board.has_login]
         for name, bench in lab.benches.items()
     }
+
+
+def shows_itself(board: RealBoard) -> bool:
+    """As `probe`, for a board of a bench that is locked and has been tried."""
+    return bool(board.console or (board.config.ssh and ssh_route.answers(board.config.ssh, TIMEOUT)))
 
 
 def _port_is_there(serial: SerialConfig, timeout: float) -> bool:

@@ -24,8 +24,8 @@ class RealBench(Hardware):
         super().__init__(lab, name, via)
         self.was_named = True
         """Whether the user asked for this very bench. If not, and all its boards are dark, they are left so."""
-        self._watches = [BoardWatch(board, self.witness.report) for board in self.reachable]
-        self._faults = Faults(self.config.faults, self.real_boards, self.lock.key, lab.folder)
+        self._watches = [BoardWatch(board, self.witness) for board in self.reachable]
+        self._faults = Faults(self.config.faults, self.real_boards, lab.folder)
         self._purpose: Purpose | None = None
         self._losses_in_a_row = 0
         self._recovery = Recovery.NONE
@@ -55,12 +55,12 @@ class RealBench(Hardware):
         except (LinkLost, KernelPanic) as error:
             self.note_what_is_known()
             never_answered = [board for board in self.reachable if not board.connections]
-            if not self.was_named and never_answered == self.reachable and isinstance(error, LinkLost):
-                remedy = (
-                    f"switch it on; or use --sim for the simulator, or --bench {self.name} to use its power commands"
-                )
+            can_switch = all(board.config.power for board in never_answered)
+            may_switch = self.was_named or (can_switch and any(map(presence.shows_itself, self.reachable)))
+            if isinstance(error, LinkLost) and never_answered == self.reachable and not may_switch:
+                remedy = f"switch it on, or use --sim for the simulator; with --bench {self.name}, hil tries its power"
                 self._give_up(LabError(f"no board of {self.name} answers: {error.board}: {error.cause}", remedy))
-            elif all(board.config.power for board in never_answered):
+            elif can_switch:
                 self.notify(str(error).splitlines()[0].rstrip(":"))
                 self._recovery = Recovery.POWER_CYCLE if never_answered else Recovery.RECONNECT
                 self.recover()
@@ -90,6 +90,8 @@ class RealBench(Hardware):
     def _provision(self, step: Step = just_do, *, with_api: bool) -> None:
         """After each login: what makes boards that are up into a bench that is ready."""
         up = [watch for watch in self._watches if watch.board.connections]
+        if self._purpose in _TESTING:  # first, because setup loads the drivers
+            on_each(up, lambda watch: step(f"{watch.board.name} kernel log", partial(self._start_watching, watch)))
         set_up: dict[BoardWatch, bool] = {}
         on_each(up, lambda watch: set_up.update({watch: step(f"{watch.board.name} setup", watch.board.run_setup)}))
         if self._faults.left_on and up == self._watches:
@@ -97,7 +99,6 @@ class RealBench(Hardware):
         if self._purpose is Purpose.SCRIPT:
             return
         ready = [watch for watch in up if set_up[watch]]
-        on_each(ready, lambda watch: step(f"{watch.board.name} kernel log", partial(self._start_watching, watch)))
         found = identity.of_kernels([watch.board for watch in ready], self.config)
         for watch in ready if with_api else ():
             self._check_product(watch, step, found)
@@ -188,8 +189,8 @@ class RealBench(Hardware):
             self._give_up(LabError(f"the bench {self.name} could not be recovered: {error}"))
 
     def _give_up(self, error: Exception) -> None:
+        self.observe()  # the kernel may know why
         self.down = error if isinstance(error, LabError) else LabError(str(error))
-        self.note_what_is_known()
         for watch in self._watches:
             watch.report_boot()
 

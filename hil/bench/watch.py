@@ -2,19 +2,21 @@
 
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from shlex import quote
 
+from hil.bench.witness import Witness
 from hil.board.parallel import on_each
 from hil.board.real import RealBoard
-from hil.errors import HilError, KernelPanic, LabError, LinkLost
+from hil.errors import HilError, KernelPanic, LabError, LinkAbandoned, LinkLost
 from hil.transport.kernel_log import Sighting
-from hil.verdict.facts import Fact, Fate, KernelEvent, KernelTrouble, Lost, OutOfMemory, Stalled, Switched
+from hil.verdict.facts import Fate, KernelEvent, KernelTrouble, Lost, OutOfMemory, Stalled, Switched
 
 _CONSOLE_LOGIN_TIME = 4.0
 _KILLED = 137
+_WITH_A_TRACE = (KernelTrouble.DAMAGE, KernelTrouble.WARNING)
 # Prints what the kernel has logged since the last time. If its buffer has wrapped, the old copy is no prefix.
 _NEW_KERNEL_LINES = """dmesg -r >"$log.new" 2>/dev/null && grep -q '^<[0-9]*>' "$log.new" || exit 1
 if [ -e "$log" ]; then
@@ -26,8 +28,9 @@ mv "$log.new" "$log\""""
 
 
 class BoardWatch:
-    def __init__(self, board: RealBoard, report: Callable[[Fact], object]) -> None:
-        self.board, self._report = board, report
+    def __init__(self, board: RealBoard, witness: Witness) -> None:
+        self.board, self._witness, self._report = board, witness, witness.report
+        board.console_log.on_sighting = self._sound_alarm
         self.reads_kernel_log = False
         self.uptime = 0.0
         """In seconds, when the watch started."""
@@ -39,7 +42,7 @@ class BoardWatch:
         self._seen: set[tuple[str, str]] = set()
 
     def start(self) -> None:
-        """Once the board is up and set up. Of what its kernel has said until now, only a panic counts."""
+        """Once hil has logged in. Of what its kernel has said until now, only a panic counts."""
         board = self.board
         status = board.run("cat /proc/uptime /proc/meminfo").stdout
         free = re.search(r"MemAvailable: *(\d+)", status) or re.search(r"MemFree: *(\d+)", status)
@@ -92,7 +95,8 @@ class BoardWatch:
             if board.console and (board.console.losses != self._port_losses or not board.console.plugged_in):
                 raise board.console.unplugged()
         except LinkLost as error:
-            self.loss = Lost(board.name, str(error), at=self._sound_at)
+            fate = Fate.LINK_ONLY if isinstance(error, LinkAbandoned) else Fate.UNKNOWN
+            self.loss = Lost(board.name, str(error), fate, at=self._sound_at)
             self._report(self.loss)
             return 0
         return stall
@@ -132,9 +136,20 @@ class BoardWatch:
         log_is_whole = has_asked and self.reads_kernel_log and not (self.loss or board.switched or log.overflowed)
         for sighting in board.console_log.take_sightings():
             is_a_programs = (log_is_whole and not sighting.booting) or sighting.line in log.from_programs
-            if sighting.looks_like_the_kernel or (self.loss and sighting.trouble is KernelTrouble.PANIC):
+            if self._looks_like_the_kernel(sighting):
                 self._report_sighting(sighting, from_kernel=not is_a_programs)
         log.overflowed = False
+
+    def _looks_like_the_kernel(self, sighting: Sighting) -> bool:
+        if self.loss and sighting.trouble is KernelTrouble.PANIC:
+            return True
+        # What a program writes into the kernel's log gets a stamp too, and a lost board cannot be asked who wrote it.
+        needs_a_trace = self.loss and self.reads_kernel_log and sighting.trouble in _WITH_A_TRACE
+        return sighting.has_trace or (bool(sighting.stamp) and not needs_a_trace)
+
+    def _sound_alarm(self, sighting: Sighting) -> None:
+        if sighting.trouble and sighting.stamp:
+            self._witness.alarm(KernelEvent(self.board.name, sighting.trouble, sighting.line, booting=sighting.booting))
 
     def _report_sighting(self, sighting: Sighting, *, from_kernel: bool) -> None:
         # The console, the hub and dmesg may each bring the same line. Only a stamp tells it from a new one.

@@ -2,14 +2,14 @@
 
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from hil.agent.base import Agent
 from hil.agent.journal import CallContext, Journal
 from hil.board.base import Board
 from hil.board.process import Process
-from hil.verdict.facts import Called, Crash, Evidence, Fact, Killed, OutOfMemory
+from hil.verdict.facts import Called, Crash, Evidence, Fact, Killed, OutOfMemory, Raised, Symptom
 
 _CRASHES = {128 + signal.Signals[f"SIG{name}"] for name in ("ILL", "TRAP", "ABRT", "BUS", "FPE", "SEGV", "SYS")}
 _FROM_OUTSIDE = {128 + signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "KILL", "TERM")}
@@ -18,6 +18,8 @@ _FROM_OUTSIDE = {128 + signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "
 class Witness:
     def __init__(self, boards: Sequence[Board], calls: CallContext) -> None:
         self._boards, self._calls = boards, calls
+        self.alarm: Callable[[Fact], object] = lambda _: None
+        """Told at once, on another thread, of what a console shows. The fact is reported later, once it is checked."""
         self._began = time.monotonic()
         self._facts: list[Fact] = []
         self._running: dict[Process, Agent | None] = {}
@@ -29,6 +31,10 @@ class Witness:
 
     def watch(self, process: Process, agent: Agent | None = None) -> None:
         self._running[process] = agent
+
+    def overlook(self, process: Process) -> None:
+        """One that never got as far as the product's code."""
+        del self._running[process]
 
     def begin_attempt(self) -> None:
         """Facts from bringing the bench up stay, so that a panic at boot counts against the next test."""
@@ -55,6 +61,8 @@ class Witness:
     def note_ended_processes(self) -> None:
         for process in [process for process in self._running if process.ended]:
             agent, status = self._running.pop(process), process.returncode
+            if agent and agent.hang:
+                self.report(Raised(Symptom.HANG, agent.hang))
             if process.asked_to_end and status not in _CRASHES:
                 continue
             text = agent.describe_end() if agent else process.describe_end()

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import get_args
 
 from hil.board.process import Signal
-from hil.errors import ConfigError, LabError, LinkLost
+from hil.errors import ConfigError, LabError, LinkAbandoned, LinkLost
 from hil.transport.base import GRACE, Pipe, Sink
 from hil.transport.board_state import BoardState, Event
 from hil.transport.kernel_log import KernelLog
@@ -102,7 +102,8 @@ class Hub:
                 self.lost = error
                 raise
             except BaseException:  # an interrupt: half a message may have gone, and nothing can follow it
-                self.lose("a message was interrupted")
+                self.lost = LinkAbandoned("a message was interrupted", board=self.board)
+                self.pipe.close()
                 raise
 
     def wait(self, condition: Callable[[], object], timeout: float) -> bool:

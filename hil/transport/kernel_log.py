@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from hil.log import Log
@@ -52,9 +53,8 @@ class Sighting:
     trace: list[str] = field(default_factory=list)
 
     @property
-    def looks_like_the_kernel(self) -> bool:
-        """For where the source is not known: a program's lines have no time stamp, and no trace follows them."""
-        return bool(self.stamp) or any(_TRACE_MARK.search(line) for line in self.trace)
+    def has_trace(self) -> bool:
+        return any(_TRACE_MARK.search(line) for line in self.trace)
 
     @property
     def victim(self) -> tuple[int, str, int] | None:
@@ -69,6 +69,7 @@ class _Messages(Log):
         super().__init__()
         self._sightings: dict[str, Sighting] = {}
         self._tracing: list[Sighting] = []
+        self.on_sighting: Callable[[Sighting], object] = lambda _: None
 
     @property
     def has_sightings(self) -> bool:
@@ -89,6 +90,7 @@ class _Messages(Log):
             if key not in self._sightings and len(self._sightings) < _MOST_SIGHTINGS:
                 self._sightings[key] = sighting = Sighting(trouble, message, stamp, booting)
                 self._tracing.append(sighting)
+                self.on_sighting(sighting)
         for sighting in self._tracing:
             sighting.trace.append(message)
         self._tracing = [sighting for sighting in self._tracing if len(sighting.trace) < _TRACE_LINES]
@@ -122,6 +124,7 @@ class ConsoleLog(_Messages):
         """A line that has not ended yet, as a boot loader's countdown has not."""
         if _LOADER.search(raw.decode(errors="replace").lstrip("\r")):
             self._state.note(Event.LOADER_SPOKE)
+            self._tracing.clear()
 
 
 class KernelLog(_Messages):

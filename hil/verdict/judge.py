@@ -149,6 +149,7 @@ class _Case:
         ]
         self._kernel_events = [event for event in self.all(KernelEvent) if self._counts(event, policy)]
         explained = {(kill.board, kill.pid) for kill in self.all(OutOfMemory)}
+        self._hangs = [raised for raised in self.all(Raised) if raised.symptom is Symptom.HANG]
         self._switches = self.all(Switched)
         going_down = {switch.board for switch in self._switches} | {lost.board for lost in self._losses}
         self._kills = [
@@ -241,6 +242,8 @@ class _Case:
         ends = [end.text for end in self._crashes] + [end.text for end in self._kills]
         if symptom is Symptom.PROCESS_ENDED and any(text.partition("\n")[0] in end for end in ends):
             return
+        if symptom is Symptom.HANG and any(other.at < raised.at and text in other.text for other in self._hangs):
+            return  # the bench has told of it, and so has the test
         last_call = next((call for call in reversed(self.all(Called)) if call.at <= raised.at), None)
         if last_call and last_call.function and last_call.function not in text:
             text += f"\n  after: {last_call.text}"
