@@ -99,3 +99,16 @@ def test_a(rc):
     if first_time(): order('rc', 'freeze'); order('rc', 'program_logs', 'BUG: mine'); order('rc', 'reboot')
 """
     assert run_tests(tests) == (3, ["error", "passed"])
+
+
+def test_kernel_log_that_does_not_come_is_lab_trouble(lab):
+    lab.write({"rc": lab.whole_board(ways="ssh")[1]})
+    tests = """
+from hil.errors import CommandTimeout
+def test_a(rc):
+    def time_out(command):
+        del rc.run_unlogged
+        raise CommandTimeout('dmesg did not end')
+    if first_time(): rc.run_unlogged = time_out
+"""
+    assert run_tests(tests) == (3, ["error", "passed"]) and "dmesg did not end" in messages()[0]

@@ -94,7 +94,7 @@ class BoardWatch:
                 self._read_dmesg()
             if board.console and (board.console.losses != self._port_losses or not board.console.plugged_in):
                 raise board.console.unplugged()
-        except LinkLost as error:
+        except LabError as error:
             fate = Fate.LINK_ONLY if isinstance(error, LinkAbandoned) else Fate.UNKNOWN
             self.loss = Lost(board.name, str(error), fate, at=self._sound_at)
             self._report(self.loss)
