@@ -77,6 +77,17 @@ def test_link_error_is_excused_only_by_a_fault(lab):
     assert run_tests(tests + saying("b", "kernel_says", error)) == (1, ["passed", "failed"])
 
 
+def test_link_error_under_a_fault_is_no_failure_when_hil_is_killed(lab):
+    error = "pcieport 0000:00:00.0: AER: Uncorrected (Fatal) error received: 0000:01:00.0"
+    lab.write({"rc": lab.whole_board()[1]}, faults={"link_down": {"start": "true", "stop": "true"}})
+    tests = f"""
+def test_a(bench): pass
+def test_b(bench):
+    with bench.fault('link_down'): order('rc', 'kernel_says', '{error}'); time.sleep(1); os.kill(os.getpid(), 9)
+"""
+    assert run_tests(tests) == (-9, ["passed"])
+
+
 def test_console_level_is_left_alone(lab):
     board, entry = lab.whole_board()
     lab.write({"rc": entry})

@@ -9,7 +9,7 @@ from hil.agent.base import Agent
 from hil.agent.journal import CallContext, Journal
 from hil.board.base import Board
 from hil.board.process import Process
-from hil.verdict.facts import Called, Crash, Evidence, Fact, Killed, OutOfMemory, Raised, Symptom
+from hil.verdict.facts import Called, Crash, Evidence, Fact, FaultStarted, Killed, OutOfMemory, Raised, Symptom
 
 _CRASHES = {128 + signal.Signals[f"SIG{name}"] for name in ("ILL", "TRAP", "ABRT", "BUS", "FPE", "SEGV", "SYS")}
 _FROM_OUTSIDE = {128 + signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "KILL", "TERM")}
@@ -18,8 +18,7 @@ _FROM_OUTSIDE = {128 + signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "
 class Witness:
     def __init__(self, boards: Sequence[Board], calls: CallContext) -> None:
         self._boards, self._calls = boards, calls
-        self.alarm: Callable[[Fact], object] = lambda _: None
-        """Told at once, on another thread, of what a console shows. The fact is reported later, once it is checked."""
+        self.on_alarm: Callable[[Evidence], object] = lambda _: None
         self._began = time.monotonic()
         self._facts: list[Fact] = []
         self._running: dict[Process, Agent | None] = {}
@@ -28,6 +27,11 @@ class Witness:
 
     def report(self, fact: Fact) -> None:
         self._facts.append(fact)
+
+    def alarm(self, fact: Fact) -> None:
+        """At once, on another thread, for what a console shows. The fact is reported later, once it is checked."""
+        excuses = [known for known in self._facts if isinstance(known, FaultStarted)]
+        self.on_alarm(Evidence(self._began, (*excuses, fact)))
 
     def watch(self, process: Process, agent: Agent | None = None) -> None:
         self._running[process] = agent
