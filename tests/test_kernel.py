@@ -85,7 +85,10 @@ def test_a(bench): pass
 def test_b(bench):
     with bench.fault('link_down'): order('rc', 'kernel_says', '{error}'); time.sleep(1); os.kill(os.getpid(), 9)
 """
-    assert run_tests(tests) == (-9, ["passed"])
+    killed = run_tests(tests)
+
+    assert "stopping the fault link_down" in run_hil("doctor").output
+    assert killed == (-9, ["passed"])
 
 
 def test_console_level_is_left_alone(lab):
