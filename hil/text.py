@@ -1,6 +1,7 @@
 """Make text from boards and users safe to show and to store."""
 
 import re
+from functools import cache
 
 HIDDEN = "***"
 LONGEST_MESSAGE = 20_000
@@ -32,8 +33,13 @@ def mask(text: str) -> str:
     if not _secrets:
         return text
     # One pass, so that a short secret is not looked for in what replaced a long one.
-    text = re.sub("|".join(map(re.escape, _secrets)), lambda found: _secrets[found[0]], text)
+    text = _any_of(*_secrets).sub(lambda found: _secrets[found[0]], text)
     return _mask_abbreviations(text) if "..." in text else text
+
+
+@cache
+def _any_of(*texts: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, texts)))
 
 
 def _mask_abbreviations(text: str) -> str:

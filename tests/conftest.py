@@ -109,6 +109,7 @@ def run_hil(*arguments, timeout=300, **options):
 
 
 HUB = {"cc": "cc"}
+AFTERWARDS = "\ndef test_z(rc): assert rc.run('echo up').stdout == 'up\\n'"
 _FOR_EVERY_TEST = """import os, subprocess, sys, time, allure, pytest, hil
 def order(board, *words): subprocess.run([sys.executable, "-S", f"{board}/order.py", *words], check=True)
 def first_time(name="seen"): return not os.path.exists(name) and not open(name, "w").close()

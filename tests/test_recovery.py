@@ -13,6 +13,7 @@ import pytest
 import hil
 from hil.clock import Clock
 from tests.conftest import (
+    AFTERWARDS,
     HUB,
     hil_command,
     messages,
@@ -27,7 +28,6 @@ from tests.support.library import own_sdk
 
 pytestmark = needs_compiler
 over_both = pytest.mark.parametrize("ways", ["ssh", "serial"])
-AFTERWARDS = "\ndef test_z(rc): assert rc.run('echo up').stdout == 'up\\n'"
 
 
 @over_both

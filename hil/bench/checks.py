@@ -38,7 +38,7 @@ def compiler(bench: Hardware) -> str:
 def headers(bench: Hardware) -> str:
     abi, wanted = bench.abi, bench.api.interface(bench.config)
     assert wanted
-    found = {*abi.functions, *abi.types, *abi.constants}
+    found = abi.names()
     missing = [name for name in (*wanted.functions, *wanted.types, *wanted.constants) if name.split()[-1] not in found]
     lacking = f"; they lack {', '.join(missing)}, so the tests that need those will fail or skip" if missing else ""
     return f"{8 * abi.pointer_size}-bit, {len(abi.functions)} functions{lacking}"

@@ -24,7 +24,6 @@ _UNUSED_PLUGINS = ("doctest", "pastebin", "unraisableexception", "threadexceptio
 @dataclass(frozen=True)
 class RunResult:
     exit_code: int
-    folder: Path | None = None
     run: Run | None = None
     """None if it did not get as far as making its folder."""
 
@@ -43,7 +42,7 @@ class _Command:
 
     def pytest_unconfigure(self, config: pytest.Config) -> None:
         if SESSION in config.stash and (recorder := config.stash[SESSION].recorder):
-            self.result = RunResult(recorder.run.exit_code, recorder.folder, recorder.run)
+            self.result = RunResult(recorder.run.exit_code, recorder.run)
 
 
 def paths_of(names: Sequence[str]) -> list[str]:

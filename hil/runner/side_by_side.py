@@ -70,7 +70,7 @@ def _result(request: RunRequest, status: int) -> RunResult:
     with suppress(ConfigError):
         # Both count: its process may have died, or have been unable to write its results.
         written = read_run(request.out)
-        return RunResult(combined([status, written.exit_code]), request.out, written)
+        return RunResult(combined([status, written.exit_code]), written)
     return RunResult(status)
 
 

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.conftest import messages, outcomes, run_hil, run_tests
+from tests.conftest import AFTERWARDS, messages, outcomes, run_hil, run_tests
 from tests.support.library import own_sdk
 from tools.rig import VM, build_sdk, running_rig, vm_image
 
 ARM = "arm-linux-gnueabihf-gcc"
 PATIENT = {"boot_timeout": 180, "connect_timeout": 60, "silence_timeout": 20}  # the host is busy with other tests
-AFTERWARDS = "\ndef test_z(rc): assert rc.run('echo up').stdout == 'up\\n'"
 
 
 @pytest.fixture

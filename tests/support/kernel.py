@@ -3,10 +3,11 @@
 import itertools
 import os
 import shutil
-import subprocess
 import uuid
 from functools import cache
 from pathlib import Path
+
+from tests.support.library import compile_library
 
 _REDIRECTION = r"""#define _GNU_SOURCE
 #include <fcntl.h>
@@ -33,11 +34,7 @@ def _redirection():
     """Without a compiler there is no hub either, and so nothing that opens /dev/kmsg."""
     if not shutil.which("cc"):
         return ""
-    (library := Path(os.environ["XDG_CACHE_HOME"], "libboard.so")).parent.mkdir(exist_ok=True)
-    subprocess.run(
-        ["cc", "-w", "-shared", "-fPIC", "-xc", "-", "-o", library], input=_REDIRECTION, text=True, check=True
-    )
-    return str(library)
+    return compile_library(Path(os.environ["XDG_CACHE_HOME"], "libboard.so"), _REDIRECTION)
 
 
 class Kernel:
