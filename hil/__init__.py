@@ -24,13 +24,18 @@ __all__ = [
 ]
 
 
-def connect(boards: str | PathLike[str] | None = None, bench: str | None = None, via: str | None = None) -> Bench:
-    """Lock a bench and log in to its boards. Use the result as a context manager.
+def connect(
+    boards: str | PathLike[str] | None = None,
+    bench: str | None = None,
+    via: str | None = None,
+    build: str | PathLike[str] | None = None,
+) -> Bench:
+    """Lock a bench, install `build` if one is given, and log in to its boards. Use the result as a context manager.
 
-    With neither `bench` nor `via`, on a machine that has never reached a listed bench and reaches none now, the
+    With no `bench`, `via` or `build`, on a machine that has never reached a listed bench and reaches none now, the
     result is simulated: see `Bench.simulated`.
     """
     # pytest imports this module at every start, so the libraries behind a bench load only here.
     from hil.bench.choose import Wanted, open_bench
 
-    return open_bench(Wanted(boards, bench, via))
+    return open_bench(Wanted(boards, bench, via, build=build))

@@ -42,6 +42,14 @@ class LinkAbandoned(LinkLost):
     """hil gave the link up itself, because an interrupt cut a message in two."""
 
 
+class Stuck(LinkLost):
+    """A console answers, but has no shell. A restart may cure it, and waiting does not."""
+
+
+class StuckInLoader(Stuck):
+    """The boot loader cannot start what the board's flash holds."""
+
+
 class CommandTimeout(LabError):
     """A command outlived its deadline on a board that still answers."""
 
@@ -60,5 +68,13 @@ class Hung(ProductFailure):
     """The product outlived a deadline on a board that still answers."""
 
 
+class BuildFailed(ProductFailure):
+    """A build that hil has installed does not boot."""
+
+
 class KernelPanic(ProductFailure):
     """A board's kernel panicked while hil waited for it to boot."""
+
+    def __init__(self, message: str, board: str) -> None:
+        super().__init__(message)
+        self.board = board

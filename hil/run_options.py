@@ -1,7 +1,17 @@
 """The options of `hil run`. pytest takes the same ones, with --hil- in front."""
 
+import os
+from argparse import ArgumentTypeError
 from pathlib import Path
 from typing import Any
+
+
+def _folder(text: str) -> Path:
+    """Links are followed once, so that every bench gets the same build even if `latest` moves on."""
+    if not text:  # as from a variable that is not set; Path would take it for the current folder
+        raise ArgumentTypeError("it is empty; name the build's folder")
+    return Path(os.path.realpath(text))
+
 
 BENCH_OPTIONS: dict[str, dict[str, Any]] = {
     "boards": {"metavar": "FILE", "type": Path, "help": "the benches (default: boards.yaml)"},
@@ -13,6 +23,7 @@ BENCH_OPTIONS: dict[str, dict[str, Any]] = {
     "via": {"choices": ["ssh", "serial"], "help": "the way to the boards (default: SSH where a board has it)"},
 }
 RUN_OPTIONS: dict[str, dict[str, Any]] = BENCH_OPTIONS | {
+    "build": {"metavar": "DIR", "type": _folder, "help": "install this build first, unless the boards have it"},
     "sim": {"action": "store_true", "help": "use the simulator, even if boards are present"},
     "no-sim": {"action": "store_true", "help": "never fall back to the simulator"},
     "out": {"metavar": "DIR", "type": Path, "help": "where the results go (default: a new folder in hil-results)"},

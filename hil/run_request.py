@@ -11,6 +11,17 @@ from hil.run_options import RUN_OPTIONS
 
 
 @dataclass(frozen=True)
+class Rounds:
+    """Go through the tests again and again, to see a failure that comes and goes."""
+
+    most: int
+    failures: int
+    """It ends once so many rounds have had a failure."""
+    watched: tuple[str, ...] = ()
+    """The tests whose failures count for that. None means all."""
+
+
+@dataclass(frozen=True)
 class RunRequest:
     tests: tuple[str, ...] = ()
     """Suites, test ids and paths. None means every suite that the bench can run."""
@@ -20,6 +31,7 @@ class RunRequest:
     boards: Path | None = None
     bench: tuple[str, ...] = ()
     via: str | None = None
+    build: Path | None = None
     sim: bool = False
     no_sim: bool = False
     out: Path | None = None
@@ -32,6 +44,7 @@ class RunRequest:
     fault: str | None = None
     sim_setting: tuple[str, ...] = ()
 
+    rounds: Rounds | None = None
     certifying: bool = False
     resumes: Run | None = None
     """An earlier run to go on with. Its attempts are kept, and a test that it has decided does not run again."""

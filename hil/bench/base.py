@@ -16,6 +16,7 @@ from hil.bench.witness import Witness
 from hil.board.base import Board, Executable
 from hil.board.process import Process
 from hil.clock import Clock
+from hil.config.build import Build
 from hil.config.schema import BenchConfig, Section
 from hil.errors import LabError, UnfitBench, Unsupported
 from hil.log import Log
@@ -104,6 +105,9 @@ class Bench(ABC):
         self.identity: dict[str, str] = {}
         self.notes: set[str] = set()
         """What whoever reads the results should know of this bench."""
+        self.build: Build | None = None
+        """The build under test, if that is known."""
+        self.after_reboot: list[Callable[[], object]] = []
 
     def __enter__(self) -> Self:
         return self
@@ -179,6 +183,18 @@ class Bench(ABC):
         finally:
             self._switch_fault(name, on=False)
 
+    def reboot(self) -> None:
+        """Restart every board, EPs first, and provision the bench again."""
+        models = [name for name in self.models if f"models/{name}" in self.rc.deployed]
+        self.observe()  # whatever has gone wrong by now still counts
+        self.reset()
+        self.state.clear()
+        self._restart()
+        for name in models:
+            self.model(name)
+        for renew in self.after_reboot:
+            renew()
+
     def record(self, topic: str, behaviour: object) -> None:
         """Note behaviour on which the document is silent. Reports show it, and show when it changes."""
         self.journal.observations[str(topic)] = str(behaviour)
@@ -246,6 +262,10 @@ class Bench(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def _restart(self) -> None:
+        for board in (*self.eps, self.rc):
+            board.reboot()
 
     def _deploy_program(self, board: Board, name: str, path: str) -> None:
         board.put_all([(Executable(self.config.programs[name].read_bytes()), path)])

@@ -14,6 +14,7 @@ _NO_RETURN = "it did not return"  # the witness has seen why, and the next attem
 
 def files(bench: Hardware) -> None:
     lab, where = bench.lab, ("benches", bench.name)
+    lab.require_build(bench.name)
     lab.require_files(bench.name, "programs", "models", "boards")
     if bench.toolchain:
         building = () if bench.toolchain.prebuilt("hub") else ("sdk.include", "sdk.lib")
@@ -88,6 +89,6 @@ def models(bench: Hardware, found: dict[str, str]) -> str:
         if model.config.on_board and rc.run(["test", "-r", model.path]).returncode:
             remedy = f"mount it in setup, or correct models.{model.name}.on_board"
             raise ConfigError(f"{model.path} is not on the board", remedy, board=rc.name)
-    found |= identity.of_inputs(rc, bench.config, bench.build.header_hashes if bench.makes_c_calls else {})
+    found |= identity.of_inputs(rc, bench.config, bench.agent_build.header_hashes if bench.makes_c_calls else {})
     found |= identity.of_files(rc, "file", bench.api.product_files(bench))
     return ", ".join(bench.models) or "none is listed"

@@ -21,6 +21,7 @@ class Wanted:
     via: str | None = None
     sim: bool | None = None
     """None falls back to the simulator on a machine that has never reached a listed bench, and reaches none now."""
+    build: str | os.PathLike[str] | None = None
 
 
 def choose(wanted: Wanted) -> "RealBench | str":
@@ -28,13 +29,13 @@ def choose(wanted: Wanted) -> "RealBench | str":
     if wanted.via not in (None, "ssh", "serial"):
         raise ConfigError(f"via is '{wanted.via}'", "use ssh or serial")
     if wanted.sim:
-        if wanted.bench or wanted.via:
-            raise ConfigError("--sim cannot go with --bench or --via", "leave one out")
+        if wanted.bench or wanted.via or wanted.build is not None:
+            raise ConfigError("the simulator cannot go with --bench, --via or --build", "leave one out")
         if wanted.boards:
             load_lab(wanted.boards)  # a wrong file is an error all the same
         return "it was asked for with --sim"
-    lab = load_lab(wanted.boards)
-    may_fall_back = wanted.sim is None and not wanted.via
+    lab = load_lab(wanted.boards, wanted.build)
+    may_fall_back = wanted.sim is None and not wanted.via and wanted.build is None
     if not wanted.bench and not lab.benches:
         reason = (
             f"{lab.document.path} lists no bench"

@@ -5,23 +5,19 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from hil.bench.locks import key_of, open_shared, ways_in
+from hil.bench.locks import note_files, open_shared, ways_in
 from hil.board.host import run_on_host
 from hil.board.real import RealBoard
 from hil.config.schema import FaultConfig
 from hil.errors import LabError, LinkLost
-
-# Shared by the host's users, and kept when it restarts. A note holds names only, so it can make nobody run anything.
-NOTE_FOLDER = Path("/var/tmp")
 
 
 class Faults:
     def __init__(self, listed: Mapping[str, FaultConfig], boards: Mapping[str, RealBoard], folder: Path) -> None:
         """Commands for the host run in `folder`."""
         self._listed, self._boards, self._folder = listed, boards, folder
-        # One for each way to the RC, because another file may list just one of them.
         ways = [way for board in boards.values() if board.role == "rc" for way in ways_in(board.config)]
-        self._notes = [NOTE_FOLDER / f"hil-{key_of(way)}.faults" for way in ways]
+        self._notes = note_files(ways, "faults")  # they hold names only, so they can make nobody run anything
 
     @property
     def left_on(self) -> list[str]:

@@ -31,6 +31,7 @@ class Hardware(Bench):
 
     def __init__(self, lab: Lab, name: str, via: str | None) -> None:
         config, where = lab.take(name), ("benches", name)
+        lab.require_build(name, within=("boards",))
         try:
             api = find_api(config.api)
         except ConfigError as error:
@@ -60,9 +61,10 @@ class Hardware(Bench):
         return bool(self.toolchain and self.api.interface(self.config))
 
     @cached_property
-    def build(self) -> "AgentBuild":
+    def agent_build(self) -> "AgentBuild":
         from hil.agent.build import AgentBuild
 
+        self.lab.require_build(self.name, within=("sdk",))
         if not self.toolchain:
             raise Unsupported(f"the bench {self.name} has no SDK", "add sdk:, with cc, include and lib")
         if not (interface := self.api.interface(self.config)):
@@ -71,7 +73,7 @@ class Hardware(Bench):
 
     @property
     def abi(self) -> Abi:
-        return self.build.abi
+        return self.agent_build.abi
 
     def agent(self, board: Board | None = None, name: str = "application") -> Agent:
         return self.start_agent(self.real_boards[(board or self.rc).name], name)
@@ -96,14 +98,14 @@ class Hardware(Bench):
         path = board.agent_path
         if path not in board.deployed:
             self._deploy_libraries(board)
-            board.put_all([(Executable(self.build.program.read_bytes()), path)])
+            board.put_all([(Executable(self.agent_build.program.read_bytes()), path)])
             board.deployed.add(path)
         agent = RemoteAgent(self.abi, board.start_with_channel(preamble + board.program(path), name), self.calls)
         self.witness.watch(agent.process, agent)
         try:
             agent.await_greeting()
         except Crashed:
-            if mistake := board.explain_failed_start(self.build.program, path, agent.process.log):
+            if mistake := board.explain_failed_start(self.agent_build.program, path, agent.process.log):
                 self.witness.overlook(agent.process)
                 raise mistake from None
             raise

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from hil.board.base import SIMULATOR_MARK
 from hil.config.schema import BenchConfig
 from hil.storage import file_hash
+from hil.text import clean
 
 if TYPE_CHECKING:  # a simulated run needs no transport
     from hil.board.real import RealBoard
@@ -19,6 +20,10 @@ SIMULATED_KEY = "simulated"
 
 def of_kernels(boards: Sequence[RealBoard], config: BenchConfig) -> dict[str, str]:
     identity = {f"{board.name} kernel": board.run("uname -srvm").stdout.strip() for board in boards}
+    for board in boards:
+        if board.config.version:
+            printed = board.run_listed(board.config.version, "correct the board's version command")
+            identity[f"{board.name} version"] = clean("; ".join(printed.strip().splitlines()))
     if config.kernel_log.ignore:
         identity["ignored kernel lines"] = " | ".join(config.kernel_log.ignore)
     return identity

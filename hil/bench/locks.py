@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -23,6 +23,7 @@ from hil.transport.ssh_route import route
 
 # Not TMPDIR, which differs between the users and the CI jobs that must see each other.
 LOCK_FOLDER = Path("/tmp")
+NOTE_FOLDER = Path("/var/tmp")  # shared too, and kept when the host restarts
 
 
 def ways_in(board: BoardConfig) -> list[str]:
@@ -40,6 +41,11 @@ def ways_in(board: BoardConfig) -> list[str]:
 
 def key_of(way: str) -> str:
     return xxhash.xxh64_hexdigest(way.encode())
+
+
+def note_files(ways: Iterable[str], subject: str) -> list[Path]:
+    """One for each way to a board, because another boards.yaml may list just one of them."""
+    return [NOTE_FOLDER / f"hil-{key_of(way)}.{subject}" for way in ways]
 
 
 @contextmanager

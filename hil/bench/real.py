@@ -7,7 +7,11 @@ from hil.bench import checks, identity, presence
 from hil.bench.base import Purpose, Step, just_do
 from hil.bench.faults import Faults
 from hil.bench.hardware import Hardware
-from hil.bench.recovery import revive, switch_on
+from hil.bench.install import notes
+from hil.bench.install.installer import Installer, has_build
+from hil.bench.install.plan import Plan
+from hil.bench.recovery import revive
+from hil.bench.restart import restart_and_log_in, switch_on
 from hil.bench.watch import BoardWatch, look_at
 from hil.board.parallel import on_each
 from hil.board.real import RealBoard
@@ -21,7 +25,14 @@ _TESTING = (Purpose.TESTS, Purpose.API_TESTS)
 
 class RealBench(Hardware):
     def __init__(self, lab: Lab, name: str, via: str | None) -> None:
+        """Where `lab` has no build, `${HIL_BUILD}` is the one that hil last installed on this bench."""
+        self.installs_build = lab.build is not None
+        """Whether bringing it up begins with an install."""
+        self._last_good = None if lab.build else notes.read_last_good(lab.take(name))
+        if self._last_good and lab.depends_on_build(name):
+            lab = lab.with_build(self._last_good.build)
         super().__init__(lab, name, via)
+        self.build = lab.build if self.installs_build else None
         self.was_named = True
         """Whether the user asked for this very bench. If not, and all its boards are dark, they are left so."""
         self._watches = [BoardWatch(board, self.witness) for board in self.reachable]
@@ -42,12 +53,22 @@ class RealBench(Hardware):
         for board in self.reachable:
             board.reconnects_itself = purpose is Purpose.SCRIPT
             if not is_built:
-                board.do_without_hub()
-        if self._faults.left_on:
+                board.uses_hub = False
+        if self.installs_build:
+            self.install()
+        elif self._faults.left_on:
             step("faults", partial(self._faults.clear, self.notify, on_boards_too=False))  # one may bar the way in
-
         on_each(self.reachable, lambda board: step(f"{board.name} {board.via} login", partial(self.log_in, board)))
         self._provision(step, with_api=is_built and purpose is Purpose.API_TESTS)
+
+    def plan_install(self) -> Plan:
+        return Plan(self.lab, self.name, self.real_boards)
+
+    def install(self, *, again: bool = False) -> None:
+        """Put the lab's build on the boards, which must be locked. With `again`, even if they have it."""
+        plan = self.plan_install()
+        self._faults.clear(self.notify, on_boards_too=False)
+        Installer(self).install(plan, again=again)
 
     def prepare_for_tests(self, purpose: Purpose) -> None:
         try:
@@ -76,7 +97,9 @@ class RealBench(Hardware):
         if self.toolchain and not step("compiler", partial(checks.compiler, self)):
             return False
         if self._purpose is Purpose.API_TESTS and self.makes_c_calls:
-            return step("headers", partial(checks.headers, self)) and step("libraries link", lambda: self.build.program)
+            return step("headers", partial(checks.headers, self)) and step(
+                "libraries link", lambda: self.agent_build.program
+            )
         return True
 
     def log_in(self, board: RealBoard) -> None:
@@ -87,18 +110,20 @@ class RealBench(Hardware):
             board.await_console(0)  # without it, a panic could go by as lab trouble
         presence.remember(self.lab, self.name)
 
-    def _provision(self, step: Step = just_do, *, with_api: bool) -> None:
+    def _provision(self, step: Step = just_do, *, with_api: bool, in_a_test: bool = False) -> None:
         """After each login: what makes boards that are up into a bench that is ready."""
         up = [watch for watch in self._watches if watch.board.connections]
         if self._purpose in _TESTING:  # first, because setup loads the drivers
             on_each(up, lambda watch: step(f"{watch.board.name} kernel log", partial(self._start_watching, watch)))
         set_up: dict[BoardWatch, bool] = {}
         on_each(up, lambda watch: set_up.update({watch: step(f"{watch.board.name} setup", watch.board.run_setup)}))
-        if self._faults.left_on and up == self._watches:
+        if self._faults.left_on and up == self._watches and not in_a_test:
             step("faults", partial(self._faults.clear, self.notify))
         if self._purpose is Purpose.SCRIPT:
             return
         ready = [watch for watch in up if set_up[watch]]
+        if not self.identity and ready == self._watches:
+            self._recognise_build()
         found = identity.of_kernels([watch.board for watch in ready], self.config)
         for watch in ready if with_api else ():
             self._check_product(watch, step, found)
@@ -111,6 +136,16 @@ class RealBench(Hardware):
         for watch in ready:
             if watch.loss:
                 raise LinkLost(watch.loss.text)
+
+    def _recognise_build(self) -> None:
+        """A run that names no build is of the last one installed, as long as the boards show that they still run it."""
+        if not (last_good := self._last_good):
+            return
+        with_steps = [board for board in self.real_boards.values() if board.config.install]
+        if not all(has_build(board, last_good.fingerprints.get(board.name)) for board in with_steps):
+            self.notes.add(f"the boards no longer have {last_good.build.name}, the last build that hil installed here")
+        elif with_steps or self.lab.build:
+            self.build = last_good.build
 
     def _check_product(self, watch: BoardWatch, step: Step, found: dict[str, str]) -> None:
         board = watch.board
@@ -201,12 +236,17 @@ class RealBench(Hardware):
                     board.reconnects_itself = True  # an interrupt may have cost it its link
                 with suppress(HilError):
                     self._faults.clear(self.notify, on_boards_too=not self.down)
-            if self._purpose in _TESTING:
+            if self._purpose in _TESTING or self.installs_build:
                 switch_on(list(self.real_boards.values()))
             with suppress(LabError):
                 on_each(self.real_boards.values(), RealBoard.close)
         finally:
             self.lock.release()
+
+    def _restart(self) -> None:
+        on_each(self.reachable, RealBoard.flush_to_disk)
+        restart_and_log_in(list(self.real_boards.values()))
+        self._provision(with_api=self._purpose is Purpose.API_TESTS, in_a_test=True)
 
     def _switch_fault(self, name: str, *, on: bool) -> None:
         if on:

@@ -1,13 +1,12 @@
 """Bring a bench's boards back: reconnect if that is enough, else power-cycle."""
 
-import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
 
+from hil.bench.restart import restart
 from hil.bench.watch import BoardWatch
 from hil.board.parallel import on_each
 from hil.board.real import RealBoard
-from hil.errors import KernelPanic, LabError, LinkLost
+from hil.errors import KernelPanic, LinkLost
 from hil.transport.board_state import State
 from hil.verdict.facts import Fate
 
@@ -23,15 +22,9 @@ def revive(
         power_cycle = _reconnect(watches)
     if power_cycle and switchable:
         notify("power-cycling the bench")
-        _power_cycle(switchable, watches)
-
-
-def switch_on(boards: Sequence[RealBoard]) -> None:
-    """Each that hil or a test has left off, EPs first. One that fails does not keep the others off."""
-    for board in sorted(boards, key=lambda board: board.role):
-        if board.state.current is State.OFF:
-            with suppress(LabError):
-                board.power("on")
+        restart(
+            switchable, lambda role: on_each([each for each in watches if each.board.role == role], BoardWatch.rejoin)
+        )
 
 
 def _reconnect(watches: Sequence[BoardWatch]) -> bool:
@@ -54,16 +47,3 @@ def _reconnect(watches: Sequence[BoardWatch]) -> bool:
     # The RC finds its cards only as it boots.
     rc_has_power = any(watch.board.role == "rc" and watch.board.config.power for watch in watches)
     return bool(down) or (rc_has_power and any(watch.board.role == "ep" and watch.has_rebooted for watch in watches))
-
-
-def _power_cycle(switchable: Sequence[RealBoard], watches: Sequence[BoardWatch]) -> None:
-    with ExitStack() as however_it_ends:
-        however_it_ends.callback(switch_on, switchable)
-        for board in switchable:
-            board.power("off")
-        time.sleep(max(board.config.power.off_time for board in switchable if board.config.power))
-        for role in ("ep", "rc"):
-            for board in switchable:
-                if board.role == role:
-                    board.power("on")
-            on_each([watch for watch in watches if watch.board.role == role], BoardWatch.rejoin)

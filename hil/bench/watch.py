@@ -47,13 +47,14 @@ class BoardWatch:
         status = board.run("cat /proc/uptime /proc/meminfo").stdout
         free = re.search(r"MemAvailable: *(\d+)", status) or re.search(r"MemFree: *(\d+)", status)
         self._available_memory, self.uptime = int(free[1]) if free else 0, float((status.split() or ["inf"])[0])
-        self._has_dmesg = self._read_dmesg(first=f'mkdir -p {quote(board.workdir)};rm -f "$log"')
+        self._has_dmesg = self._read_dmesg(first=f'mkdir -p {quote(board.workdir)};rm -f "${{log%-*}}"*')
         self.reads_kernel_log = self._has_dmesg or board.forwards_kernel_log
         board.check()
         self._seen = {(sighting.stamp, sighting.line) for sighting in board.kernel_log.take_sightings()}
         self.report_boot()
         self._port_losses = board.console.losses if board.console else 0
         self.loss, self._boot_id, self._sound_at = None, board.boot_id, time.monotonic()
+        board.before_going_down = self.look
 
     def report_boot(self) -> None:
         for sighting in self.board.console_log.take_sightings():
@@ -75,6 +76,7 @@ class BoardWatch:
         board, asked_at = self.board, time.monotonic()
         if board.switched_at > self._sound_at:
             self._report(Switched(board.name))
+            self._port_losses = board.console.losses if board.console else 0  # an adapter may share its power
         stall = self._ask()
         if board.console and board.console_log.has_sightings:
             board.console.wait_until_quiet(0.2, 2)  # for the rest of the trace
@@ -185,7 +187,8 @@ class BoardWatch:
 
     def _read_dmesg(self, first: str = ":") -> bool:
         """Returns whether the board lets hil read it."""
-        done = self.board.run_unlogged(f"log={quote(self.board.path('.dmesg'))};{first}\n{_NEW_KERNEL_LINES}")
+        log = self.board.path(f".dmesg-{(self.board.boot_id or '')[:8]}")  # what a new boot has said does not count
+        done = self.board.run_unlogged(f"log={quote(log)};{first}\n{_NEW_KERNEL_LINES}")
         self.board.kernel_log.logged(done.stdout_bytes)
         return done.returncode == 0
 

@@ -10,11 +10,11 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hil.board.process import Process
 from hil.config.schema import BoardConfig
-from hil.errors import ConfigError, LabError
+from hil.errors import ConfigError, LabError, Unsupported
 from hil.log import Log
 from hil.text import last_lines, mask
 from hil.transport.base import Completed, exports
@@ -23,6 +23,7 @@ Command = str | Sequence[str | os.PathLike[str]]
 """A shell command line, or a program and its arguments, which need no quoting."""
 LocalPath = str | os.PathLike[str]
 Source = Path | bytes
+PowerAction = Literal["on", "off", "cycle"]
 
 
 SIMULATOR_MARK = "# hil-simulator "
@@ -167,6 +168,17 @@ class Board(ABC):
                 with suppress(LabError):
                     process.kill()
         self.processes = [process for process in self.processes if process in keep]
+
+    @abstractmethod
+    def reboot(self) -> None:
+        """Restart it, by its power commands if it has them, and wait until it is set up again."""
+
+    def power(self, action: PowerAction) -> None:
+        """The next command waits for it to boot."""
+        raise self._has_no_power()
+
+    def _has_no_power(self) -> Unsupported:
+        return Unsupported("no power commands are listed", "add power: {on: ..., off: ...}", board=self.name)
 
     @abstractmethod
     def _run(self, command: str, timeout: float, place: Place) -> Completed: ...

@@ -1,42 +1,48 @@
 """A real board, over SSH or its console."""
 
-import itertools
 import os
 import posixpath
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from shlex import quote
-from typing import Literal
 
 import xxhash
 
-from hil.board.base import Board, Executable, Place, Source, failed_command
+from hil.board import listed
+from hil.board.base import Board, Place, PowerAction, Source, failed_command
 from hil.board.diagnose import why_it_does_not_start
 from hil.board.host import run_on_host
 from hil.board.hub import Hub
 from hil.board.hub_session import HubProcess, HubSession
+from hil.board.hub_start import start_hub
 from hil.board.process import Process
 from hil.board.session import Session
-from hil.board.shell_files import ShellFiles
 from hil.board.shell_session import ShellSession
 from hil.board.transfer import local_tree
 from hil.clock import Clock
 from hil.config.schema import BoardConfig
-from hil.config.written import as_written, without_values
-from hil.errors import CommandTimeout, ConfigError, KernelPanic, LabError, LinkLost, Unsupported
+from hil.config.written import as_written
+from hil.errors import CommandTimeout, ConfigError, KernelPanic, LabError, LinkLost, Stuck, Unsupported
 from hil.log import Log
 from hil.text import last_lines, mask
 from hil.transport.base import GRACE, Completed, Overdue, Shell
 from hil.transport.board_state import BoardState, Event, State
 from hil.transport.console import Console
+from hil.transport.console_login import LoaderCheck
 from hil.transport.kernel_log import ConsoleLog, KernelLog
+from hil.transport.loader import Loader
 from hil.transport.marks import end_earlier_runs, new_tag
 
-SETUP_TIMEOUT = 600
 _IDLE = 0.25
+_SHUTDOWN_TIME = 10.0  # during which a login may fail in any way
+_REBOOT = "sync;PATH=$PATH:/sbin:/usr/sbin;reboot"
+
+
+class _SameBoot(LinkLost):
+    """A board that was told to reboot still answers."""
 
 
 class RealBoard(Board):
@@ -48,15 +54,25 @@ class RealBoard(Board):
         self._via = via
         self.console: Console | None = None
         self.state = BoardState()
-        self.console_log, self.kernel_log = ConsoleLog(self.state), KernelLog()
+        self.console_log, self.kernel_log = ConsoleLog(self.state, config.loader.countdown), KernelLog()
+        self.loader: Loader | None = None
+        """Set while hil holds the board in its boot loader."""
         self.boot_id: str | None = None
         self.connections = 0
         self.switched_at = 0.0
         self.switched = False
-        """Whether `power` has been called since hil last logged in."""
+        """Whether it has been switched, or told to reboot, since hil last logged in."""
         self.reconnects_itself = True
         """Off during a test, where a link that came back would hide that it had gone."""
+        self.uses_hub = True
+        """If not, the next login uses the shell alone, as a bench with no SDK does."""
+        self.is_reflashed = False
+        """While hil installs a build, which may bring a new host key."""
+        self.before_going_down: Callable[[], object] = lambda: None
         self._hub, self._folder = hub, folder
+        self._ending_boot: str | None = None
+        """The id of the boot that it was told to end."""
+        self._logged_in_at = 0.0
         self._session: Session | None = None
         self._connecting = threading.RLock()
 
@@ -68,52 +84,79 @@ class RealBoard(Board):
     def forwards_kernel_log(self) -> bool:
         return bool(self._session and self._session.forwards_kernel_log)
 
-    def do_without_hub(self) -> None:
-        """Use the shell alone, as a bench with no SDK does."""
-        self._hub = None
-
     def open_console(self) -> None:
         if self.config.serial and not self.console:
             self.console = Console(self.name, self.config.serial, self.console_log, self.state)
+        if self.console:
+            self.console.check_not_in_use()
 
-    def await_console(self, timeout: float) -> None:
-        """Raises LinkLost if the board has a serial port that does not come within the time."""
+    def await_console(self, timeout: float, *, may_be_off: bool = False) -> None:
+        """Raises LinkLost if its serial port does not come within the time, unless that `may_be_off` with the board."""
 
         def is_there() -> bool:
             with suppress(LinkLost):
                 self.open_console()
             return bool(self.console and self.console.plugged_in)
 
-        if self.config.serial and not Clock().wait_until(is_there, timeout):
+        if self.config.serial and not Clock().wait_until(is_there, timeout) and not may_be_off:
             self.open_console()
             assert self.console
             raise self.console.unplugged()
 
+    def reach(self, patience: float | None = None) -> None:
+        """Log in, unless the present connection works."""
+        with suppress(LinkLost):
+            if not self.switched:
+                self.check()
+                return
+        self.connect(self.config.boot_timeout if patience is None else patience)
+
     def connect(self, patience: float = 0, on_wait: Callable[[], object] = lambda: None) -> None:
         """Log in afresh. A board that is away is waited for so long, and one that is seen to boot for longer."""
-        begun, config, state = time.monotonic(), self.config, self.state
         with self._connecting:
             self.disconnect()
-            for tries in itertools.count():
-                try:
-                    session = self._log_in(min(config.connect_timeout, patience or config.connect_timeout))
-                    break
-                except LinkLost as error:
-                    if state.last_seen(Event.PANICKED) > begun:
-                        raise self._panic() from error
-                    deadline = begun + max(patience, config.boot_timeout if state.is_starting else 0)
-                    if (booted_at := state.last_seen(Event.LOGIN_PROMPT)) > begun:  # waiting longer cures nothing
-                        deadline = min(deadline, booted_at + config.connect_timeout)
-                    if time.monotonic() > deadline:
-                        raise
-                    if tries == 0:
-                        on_wait()
-                    time.sleep(0.2)
+            if self.loader and self.loader.is_at_prompt:
+                self.loader.boot()
+            self.loader = None
+            session = self._await_login(patience, on_wait)
             rebooted = self.boot_id not in (None, session.boot_id)
-            self._session, self.boot_id, self.switched = session, session.boot_id, False
+            self._session, self.boot_id, self.switched, self._ending_boot = session, session.boot_id, False, None
             self.connections += 1
             self.deployed.clear()
             self.log.write(f"connected over {self.via}{', after a reboot' if rebooted else ''}; boot id {self.boot_id}")
+
+    def _await_login(self, patience: float, on_wait: Callable[[], object]) -> Session:
+        begun, config, state = time.monotonic(), self.config, self.state
+        has_waited, loader_check = False, LoaderCheck(config.loader)
+        while True:
+            try:
+                return self._log_in(min(config.connect_timeout, patience or config.connect_timeout))
+            except LabError as error:
+                self.check_no_panic(self.switched_at if self.switched else begun)
+                is_going_down = self._ending_boot and time.monotonic() < self.switched_at + _SHUTDOWN_TIME
+                if isinstance(error, Stuck) or not (isinstance(error, LinkLost) or is_going_down):
+                    raise
+                if self.console and self.via == "ssh":
+                    loader_check.boot_it_if_it_waits(self.console)
+                deadline = begun + max(patience, config.boot_timeout if state.is_starting else 0)
+                if (booted_at := state.last_seen(Event.LOGIN_PROMPT)) > begun:  # waiting longer cures nothing
+                    deadline = min(deadline, booted_at + config.connect_timeout)
+                if time.monotonic() > deadline and isinstance(error, _SameBoot):
+                    raise LabError(error.cause, error.remedy, board=self.name) from None
+                if time.monotonic() > deadline:
+                    raise
+            if not has_waited:
+                on_wait()
+            has_waited = True
+            time.sleep(0.05 if self.console else 0.2)
+
+    def check_no_panic(self, since: float | None = None) -> None:
+        """By default, since it was last switched or told to reboot."""
+        if self.console and self.state.last_seen(Event.PANICKED) > (self.switched_at if since is None else since):
+            self.console.wait_until_quiet(0.2, 2)
+            shown, panic = self.console.last_text(), self.console_log.last_panic
+            text = shown if panic in shown else f"{last_lines(panic)}\n    ...\n{shown}"
+            raise KernelPanic(f"the kernel of {self.name} panicked while booting:\n{text}", self.name)
 
     def boot_id_on_console(self, timeout: float) -> str | None:
         """Log in there just to ask. For a board that is otherwise reached over SSH."""
@@ -158,26 +201,58 @@ class RealBoard(Board):
         """For hil's own questions, which would crowd the log and pass for the test's last command."""
         return self._run(command, 60, Place("", {}))
 
-    def run_listed(self, command: str, remedy: str, then: str = ":") -> None:
-        """Run a command from boards.yaml, which must succeed. What its variables hold is shown nowhere."""
-        self.log.write(f"$ {as_written(command)}")
-        # Its output goes to a file, so that a daemon that it starts is not tied to this connection.
-        script = (
-            f'mkdir -p {quote(self.workdir)};log={quote(self.workdir)}/.listed-$$;(umask 77;:>"$log")\n'
-            f'(eval {quote(command)}) >"$log" 2>&1&&{then};status=$?;tail "$log";rm -f "$log";exit $status'
-        )
-        try:
-            done = self._live().run_unseen(script, SETUP_TIMEOUT)
-        except Overdue:
-            cause = f"`{as_written(command)}` did not end within {SETUP_TIMEOUT} s, and was killed"
-            raise CommandTimeout(cause, remedy, board=self.name) from None
-        if done.returncode:
-            printed = without_values(done.stdout + done.stderr, command).encode()
-            raise failed_command(self.name, as_written(command), Completed(done.returncode, printed, b""), remedy)
+    def run_listed(self, command: str, remedy: str, then: str = ":") -> str:
+        """Run a command from boards.yaml, which must succeed. Returns the end of its output."""
+        listed.require_success(self.name, command, done := self.try_listed(command, then=then), remedy)
+        return done.stdout
 
-    def power(self, action: Literal["on", "off", "cycle"]) -> None:
+    def try_listed(self, command: str, timeout: float = listed.TIMEOUT, then: str = ":") -> Completed:
+        self.log.write(f"$ {as_written(command)}")
+        return listed.run_in(self._live(), self.name, self.workdir, command, timeout, then)
+
+    def reboot(self) -> None:
+        if self.config.power:
+            self.flush_to_disk()
+            self.power("cycle")
+        else:
+            self.ask_to_reboot()
+        if self.config.has_login:
+            self._live()
+
+    def flush_to_disk(self) -> None:
+        if self.state.is_up:
+            with suppress(LinkLost):
+                self.run_unlogged("sync")
+
+    def ask_to_reboot(self) -> None:
+        """It does not wait for the board to come back."""
+        if self.loader:
+            loader, self.loader = self.loader, None
+            self.switched, self.switched_at = True, time.monotonic()
+            loader.reset()
+            return
+        self._live()
+        self.log.write("reboot")
+        with self.rebooting():
+            if 0 < (done := self._live().run(_REBOOT, listed.TIMEOUT, lasting=True)).returncode < 128:
+                raise failed_command(self.name, "reboot", done, "log in as root, or give the board power commands")
+
+    @contextmanager
+    def rebooting(self) -> Iterator[None]:
+        """Around a command that reboots the board, and so may never return."""
+        self._hear_it_out()
+        self.check()
+        asked_at = time.monotonic()
+        with suppress(LinkLost):
+            yield
+        self._ending_boot = self.boot_id
+        self._let_go(asked_at)
+        if max(map(self.state.last_seen, (Event.LOADER_SPOKE, Event.KERNEL_STARTED))) < asked_at:
+            self.state.note(Event.REBOOTED)
+
+    def power(self, action: PowerAction) -> None:
         if not (power := self.config.power):
-            raise Unsupported("no power commands are listed", "add power: {on: ..., off: ...}", board=self.name)
+            raise self._has_no_power()
         if action == "cycle":
             try:
                 self.power("off")
@@ -190,24 +265,31 @@ class RealBoard(Board):
             if action == "on":
                 run_on_host(power.on, self._folder, "power-on", self.name)
                 return
-            with suppress(LinkLost):
-                self.check()  # what it has yet to tell would go with the power
-        self.switched, self.switched_at = True, time.monotonic()
+            self._hear_it_out()
         # The state changes first: a command that fails may have acted, and a board may speak before one has ended.
-        if action == "off":
-            self.state.note(Event.SWITCHED_OFF)
-            if self._session:
-                self._session.abandon()
-            while self.processes:
-                self.processes.pop().lost_its_power()
-            run_on_host(power.off, self._folder, "power-off", self.name)
-            return
-        self.state.note(Event.SWITCHED_ON)
+        self.state.note(Event.SWITCHED_OFF if action == "off" else Event.SWITCHED_ON)
+        self.loader = None
+        self._let_go(time.monotonic())
         try:
-            run_on_host(power.on, self._folder, "power-on", self.name)
+            run_on_host(power.off if action == "off" else power.on, self._folder, f"power-{action}", self.name)
         except BaseException:
             self.state.note(Event.SWITCHED_OFF)
             raise
+
+    def _hear_it_out(self) -> None:
+        """What it has yet to tell would go down with it."""
+        with suppress(LinkLost):
+            self.check()
+            self.before_going_down()
+
+    def _let_go(self, at: float) -> None:
+        self.switched, self.switched_at = True, at
+        if self._session:
+            self._session.abandon()
+        while self.processes:
+            self.processes.pop().lost_its_power()
+        if self.console and self.state.last_seen(Event.LOADER_SPOKE) < at:
+            self.console.forget_line()
 
     def check(self) -> float:
         """Ask for a sign of life on the present connection. Returns the longest time that it stalled."""
@@ -286,25 +368,31 @@ class RealBoard(Board):
         return self._live().download(list(zip(local_tree(remote, files, local), names, strict=True)))
 
     def _log_in(self, timeout: float) -> Session:
-        hub = self._hub() if self._hub else None
+        hub = self._hub() if self._hub and self.uses_hub else None
         shell, tag = self._open_shell(timeout), new_tag(self.workdir)
         self.state.note(Event.ANSWERED)
         try:
-            session = (
-                self._start_hub(shell, hub, tag) if hub else ShellSession(self.name, shell, tag, self.workdir, self.log)
-            )
-            session.run(end_earlier_runs(tag), 60, lasting=True)
+            session: Session
+            if hub:
+                started = start_hub(self.name, self.config, shell, hub, tag, on_console=self.via == "serial")
+                session = HubSession(
+                    Hub(self.name, started, self.config.silence_timeout, self.state, self.kernel_log), self.log
+                )
+            else:
+                session = ShellSession(self.name, shell, tag, self.workdir, self.log)
+            if session.boot_id == self._ending_boot:
+                session.abandon()
+                self.state.note(Event.REBOOTED)
+                raise _SameBoot("it was told to reboot, and has not", "give it power commands", board=self.name)
+            if self.state.last_seen(Event.KERNEL_STARTED) <= self._logged_in_at:  # nothing outlives a boot
+                session.run(end_earlier_runs(tag), 60, lasting=True)
         except BaseException:
             with suppress(LabError):
                 shell.close()
             self.state.note(Event.LINK_LOST)
             raise
+        self._logged_in_at = time.monotonic()
         return session
-
-    def _panic(self) -> KernelPanic:
-        assert self.console
-        self.console.wait_until_quiet(0.2, 2)
-        return KernelPanic(f"the kernel of {self.name} panicked while booting:\n{self.console.last_text()}")
 
     def _open_shell(self, timeout: float) -> Shell:
         if not self.config.has_login:
@@ -314,27 +402,10 @@ class RealBoard(Board):
 
             with suppress(LabError):  # a run insists on it; a script may do without
                 self.open_console()
-            return SshShell(self.name, self.config, self.config.ssh, timeout)
+            return SshShell(self.name, self.config, self.config.ssh, timeout, is_reflashed=self.is_reflashed)
         self.open_console()
         if self.via == "serial" and self.console:
             from hil.transport.console_shell import ConsoleShell
 
             return ConsoleShell(self.console, self.config, timeout)
         raise ConfigError(f"has no {self.via} entry", "add one, or leave out --via", board=self.name)
-
-    def _start_hub(self, shell: Shell, hub: Path, tag: str) -> HubSession:
-        # Named by content and moved into place only when verified, so one that exists is right.
-        path, prefix = (f"{self.workdir}/hub-{xxhash.xxh32_hexdigest(hub.read_bytes())}", self.config.run_prefix)
-        if not (pipe := shell.open_hub(path, prefix, tag)):
-
-            def run(command: str) -> Completed:
-                return shell.execute(command, 60, tag)
-
-            packed = self.via == "serial" and run("command -v gunzip").returncode == 0
-            ShellFiles(self.name, shell.execute, tag).upload(Executable(hub.read_bytes()), path, packed=packed)
-            if not (pipe := shell.open_hub(path, prefix, tag)):
-                output = run(f"{prefix} {quote(path)} 2>&1").stdout
-                cause = f"hil's hub does not run:\n{last_lines(output)}"
-                unknown = ConfigError(cause, "check sdk.cc and the board's run_prefix", board=self.name)
-                raise why_it_does_not_start(self.name, run, hub, path, prefix, output) or unknown
-        return HubSession(Hub(self.name, pipe, self.config.silence_timeout, self.state, self.kernel_log), self.log)

@@ -20,4 +20,4 @@ def main(argv: list[str] | None = None) -> int:
         module, _, function = options.handler.partition(":")
         return int(getattr(importlib.import_module(f"hil.cli.{module}"), function)(options))
 
-    return run_command(work, outlives_its_reader=options.command in ("run", "nightly", "certify"))
+    return run_command(work, outlives_its_reader=options.command in ("run", "nightly", "certify", "install", "bisect"))

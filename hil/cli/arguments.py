@@ -22,6 +22,12 @@ def _days(text: str) -> int:
     return int(text)
 
 
+def _count(text: str) -> int:
+    if not text.isdigit() or not int(text):
+        raise ArgumentTypeError("give a whole number above 0")
+    return int(text)
+
+
 def parse(argv: list[str]) -> Namespace:
     """What follows -- is kept whole, as `rest`."""
     parser = ArgumentParser(
@@ -68,7 +74,31 @@ def parse(argv: list[str]) -> Namespace:
     )
     init.add_argument("--schema", action="store_true", help="print its JSON Schema instead")
 
-    command("doctor", "doctor:examine", "check the configuration, the host and the boards", BENCH_OPTIONS)
+    with_build = BENCH_OPTIONS | {"build": RUN_OPTIONS["build"]}
+    build_alone = BENCH_OPTIONS | {"build": RUN_OPTIONS["build"] | {"help": "the build to use; it is not installed"}}
+    command("doctor", "doctor:examine", "check the configuration, the host and the boards", build_alone)
+
+    install = command("install", "board:install", "put a build on a bench, and boot it", BENCH_OPTIONS)
+    install.add_argument("--build", required=True, **RUN_OPTIONS["build"])
+    install.add_argument("--again", action="store_true", help="even if the boards have it")
+    install.add_argument("--logs", metavar="DIR", type=Path, help="keep each board's commands and console there")
+
+    for_bisect = {name: RUN_OPTIONS[name] for name in (*BENCH_OPTIONS, "soak", "seed")}
+    bisect = command("bisect", "bisect:bisect", "find the first build on which a test fails", for_bisect, pytest_too)
+    bisect.add_argument("suites", **suites | {"nargs": "+", "metavar": "TEST"})  # type: ignore[arg-type]
+    builds = bisect.add_mutually_exclusive_group(required=True)
+    builds.add_argument("--builds", nargs="+", metavar="DIR", type=Path, help="the builds, oldest first")
+    builds.add_argument("--history", metavar="DIR", type=Path, help="take the builds of the nights that are kept there")
+    bisect.add_argument(
+        "--out", metavar="DIR", type=Path, help="for its runs and its progress (default: in hil-results)"
+    )
+    bisect.add_argument(
+        "--most-rounds",
+        metavar="N",
+        type=_count,
+        default=100,
+        help="the most tries to see the failure at all (default: 100)",
+    )
 
     execute = command("exec", "board:execute", "run a command on a board", BENCH_OPTIONS, "The command follows --.")
     execute.add_argument("board")
@@ -80,11 +110,11 @@ def parse(argv: list[str]) -> Namespace:
     power.add_argument("board")
     power.add_argument("action", choices=["on", "off", "cycle"])
 
-    agent = command("agent", "board:export_agent", "build the agent for a host that lacks the compiler", BENCH_OPTIONS)
+    agent = command("agent", "board:export_agent", "build the agent for a host that lacks the compiler", build_alone)
     agent.add_argument("--out", metavar="DIR", type=Path, required=True, help="the folder for sdk.prebuilt")
 
     for_nights = {
-        name: RUN_OPTIONS[name] for name in (*BENCH_OPTIONS, "requirement", "soak", "shuffle", "seed", "known-failures")
+        name: RUN_OPTIONS[name] for name in (*with_build, "requirement", "soak", "shuffle", "seed", "known-failures")
     }
     nightly = command("nightly", "nightly:nightly", "run every bench, and say what changed", for_nights, pytest_too)
     nightly.add_argument("suites", **suites)  # type: ignore[arg-type]
@@ -104,7 +134,7 @@ def parse(argv: list[str]) -> Namespace:
     )
 
     certify = command(
-        "certify", "certify:certify", "run the must-pass list on boards, and package the result", BENCH_OPTIONS
+        "certify", "certify:certify", "run the must-pass list on boards, and package the result", with_build
     )
     certify.add_argument("--out", metavar="FILE.zip", type=Path, required=True)
     certify.add_argument("--key", metavar="FILE", type=Path, help="a private Ed25519 key to sign with")

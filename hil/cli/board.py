@@ -1,4 +1,4 @@
-"""The commands that act on one bench or board: `exec`, `power` and `agent`."""
+"""The commands that act on one bench or board: `exec`, `power`, `install` and `agent`."""
 
 import shlex
 import sys
@@ -21,7 +21,7 @@ def one_bench(options: Namespace, *, present: bool = True) -> RealBench:
         raise ConfigError(f"hil {options.command} takes one bench", "give --bench once")
     if not names and not present and len(listed := list(load_lab(options.boards).benches)) > 1:
         raise ConfigError("several benches are listed", f"choose one with --bench: {', '.join(listed)}")
-    bench = choose(Wanted(options.boards, next(iter(names), None), options.via, sim=False))
+    bench = choose(Wanted(options.boards, next(iter(names), None), options.via, False, getattr(options, "build", None)))
     assert isinstance(bench, RealBench)
     return bench
 
@@ -59,8 +59,22 @@ def power(options: Namespace) -> int:
     return 0
 
 
+def install(options: Namespace) -> int:
+    with one_bench(options, present=False) as bench:
+        for name, log in bench.logs.items() if options.logs else ():
+            log.save_to(options.logs / f"{name}.log")
+        bench.lock.acquire(tell)
+        bench.install(again=options.again)
+    assert bench.build
+    if any(board.config.install for board in bench.boards.values()):
+        print(clean(f"Bench {bench.name} runs the build {bench.build.name}."))
+    else:
+        print(clean(f"No board of {bench.name} has install steps. Runs there now use the build {bench.build.name}."))
+    return 0
+
+
 def export_agent(options: Namespace) -> int:
     with one_bench(options, present=False) as bench:
-        bench.build.export(options.out)
+        bench.agent_build.export(options.out)
     print(f"Wrote {options.out}. On the other host, set sdk.prebuilt to a copy of it.")
     return 0

@@ -76,6 +76,8 @@ def _check_bench(options: Namespace, earlier: Run | None) -> tuple[str, str]:
         raise ConfigError(
             f"cannot resume: that was bench {earlier.bench}, version {earlier.api_version}", "leave out --resume"
         )
+    if earlier and bench.build and earlier.build != bench.build.name:
+        raise ConfigError(f"cannot resume: that was {earlier.build or 'another build'}", "leave out --resume")
     if earlier and not suite.items() <= earlier.identity.items():
         raise ConfigError("cannot resume: that was another release of hil", "leave out --resume")
     return bench.name, api.name

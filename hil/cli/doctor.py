@@ -42,7 +42,7 @@ class Doctor:
         if not self.check("configuration", lambda: RealBench(lab, name, via).close()):
             return
         with RealBench(lab, name, via) as bench:
-            bench.lock.timeout = 0
+            bench.lock.timeout, bench.installs_build = 0, False
             self.check("what the suite needs", partial(_needs, bench))
             bench.bring_up(Purpose.API_TESTS, self.check)
             for board in bench.reachable if bench.lock.is_held else ():
@@ -50,12 +50,14 @@ class Doctor:
                     self.check(f"{board.name} space", partial(_space, bench, board))
                 if board.config.serial and board.via == "ssh":
                     self.check(f"{board.name} serial login", partial(_serial_login, board))
+            if lab.build:
+                self.check("install steps", bench.plan_install)
             if bench.identity:
                 self.check("crashes and kernel messages", partial(_nothing_went_wrong, bench))
 
 
 def examine(options: Namespace) -> int:
-    lab, doctor = load_lab(options.boards), Doctor()
+    lab, doctor = load_lab(options.boards, options.build), Doctor()
     if not (names := options.bench or list(lab.benches)):
         remedy = "uncomment and edit its example" if lab.document.path.exists() else "write one with `hil init`"
         print(f"No bench is listed in {lab.document.path}, so runs are SIMULATED. To use boards, {remedy}.")

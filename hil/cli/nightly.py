@@ -49,7 +49,7 @@ def note_wrong_command_line(argv: list[str]) -> None:
 
 
 def _run_the_night(request: RunRequest, history: History, latest: Path, prune_after: int | None) -> int:
-    lab = load_lab(request.boards)
+    lab = load_lab(request.boards, request.build)
     if not (benches := request.bench or tuple(lab.benches)):
         raise ConfigError(
             f"{lab.document.path} lists no bench, and a nightly run is never simulated", "`hil init` writes an example"
@@ -109,7 +109,7 @@ def _add(history: History, folder: Path, run: Run, notes: list[str]) -> tuple[Ru
     changes, trends = history.add(folder, run)
     for note in (*notes, *run.notes):
         changes.add("notes", run.bench, note)
-    if run.problem:
+    if run.problem and not run.build_failed:
         changes.add("notes", "the run was not made as asked", run.problem)
     write_report(folder, run, Night(changes=changes, trends=trends))
     return run, changes

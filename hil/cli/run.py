@@ -18,7 +18,7 @@ def request_of(options: Namespace) -> RunRequest:
 def run(options: Namespace) -> int:
     request = request_of(options)
     if options.spread or len(request.bench) > 1:
-        lab = load_lab(request.boards)
+        lab = load_lab(request.boards, request.build)
         request = replace(request, bench=request.bench or tuple(lab.benches))
         if not request.bench or request.sim:
             raise ConfigError("--spread and several --bench options are for real benches", "list them in boards.yaml")

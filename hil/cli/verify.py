@@ -37,7 +37,8 @@ def verify(options: Namespace) -> int:
         if finding.verdict != claim.verdict:
             raise Refused(f"it claims to be {claim.verdict}, but its results are {finding.verdict}")
         package.read("certificate.html")
-    print(clean(f"{run.api} {run.api_version} on bench {run.bench}, issued {claim.issued} with hil {run.hil_version}"))
+    bench = f"bench {run.bench}{run.of_build}"
+    print(clean(f"{run.api} {run.api_version} on {bench}, issued {claim.issued} with hil {run.hil_version}"))
     print(describe(finding, run))
     if options.key:
         print(f"Signed by {package.signer}, the key that you gave.")

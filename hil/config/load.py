@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from hil.config.build import BUILD_VARIABLE, Build
 from hil.config.document import Document, Location, read_document
 from hil.config.schema import BenchConfig, BoardsFile, Section
 from hil.config.validate import validate
@@ -31,9 +32,12 @@ class Lab:
     """The benches of one file."""
 
     document: Document
+    build: Build | None = None
     benches: dict[str, BenchConfig] = field(default_factory=dict)
     unset: dict[Location, str] = field(default_factory=dict)
     """Where a `${NAME}` could not be read, and its name."""
+    uses_build: list[Location] = field(default_factory=list)
+    """Where `${HIL_BUILD}` stands."""
 
     @property
     def folder(self) -> Path:
@@ -44,12 +48,31 @@ class Lab:
         if name not in self.benches:
             remedy = did_you_mean(name, list(self.benches)) if self.benches else "`hil init` writes an example"
             raise ConfigError(f"{self.document.path} lists no bench '{name}'", remedy)
+        self.require_variables(name)
+        return self.benches[name]
+
+    def require_variables(self, bench: str, *, installing: bool = False) -> None:
+        """Those in `install` steps matter only to an install. For `${HIL_BUILD}`, see `require_build`."""
         for location, variable in self.unset.items():
-            if location[:2] == ("benches", name):
+            if location[:2] == ("benches", bench) and variable != BUILD_VARIABLE and _installs(location) == installing:
                 raise self.document.mistake(
                     location, f"reads ${{{variable}}}, which is not set", f"export {variable}=..."
                 )
-        return self.benches[name]
+
+    def require_build(self, bench: str, *, within: Location = ()) -> None:
+        """If this part of the bench reads `${HIL_BUILD}`, outside its `install` steps."""
+        start = ("benches", bench, *within)
+        for location in self.uses_build if not self.build else ():
+            if location[: len(start)] == start and not _installs(location):
+                raise self.document.mistake(
+                    location, f"reads ${{{BUILD_VARIABLE}}}", "give --build DIR, or run `hil install --build DIR` first"
+                )
+
+    def depends_on_build(self, bench: str) -> bool:
+        return any(location[:2] == ("benches", bench) for location in self.uses_build)
+
+    def with_build(self, other: Build) -> "Lab":
+        return _filled(Lab(self.document, other))
 
     def describe(self, name: str) -> str:
         """The bench as it is written, for a certificate: with no variable's value, password or power command."""
@@ -61,18 +84,21 @@ class Lab:
         for section in sections:
             value = attrgetter(section)(self.benches[name])
             for location, path in _paths(value, ("benches", name, *section.split("."))):
-                if not os.access(path, os.R_OK):
+                if not os.access(path, os.R_OK) and not _installs(location):
                     cause = "cannot be read" if os.path.exists(path) else "does not exist"
                     raise self.document.mistake(
                         location, f"names {path}, which {cause}", f"paths are relative to {self.folder}"
                     )
 
 
-def load_lab(path: str | os.PathLike[str] | None = None) -> Lab:
+def load_lab(path: str | os.PathLike[str] | None = None, build: str | os.PathLike[str] | None = None) -> Lab:
     """With no path: boards.yaml in the current folder, or no benches if there is none."""
     if path is None and not os.path.lexists(DEFAULT_FILE):
         return Lab(Document(DEFAULT_FILE))
-    lab = Lab(read_document(Path(path or DEFAULT_FILE)))
+    return _filled(Lab(read_document(Path(path or DEFAULT_FILE)), None if build is None else Build.at(build)))
+
+
+def _filled(lab: Lab) -> Lab:
     data = _expand(lab.document.data or {}, (), lab)
     if isinstance(data, dict):  # a key that starts with x- only holds anchors
         data = {key: value for key, value in data.items() if not key.startswith("x-")}
@@ -97,10 +123,18 @@ def _expand(value: object, location: Location, lab: Lab) -> object:
         escaped, name = found.groups()
         if escaped:
             return found[0][1:]
+        if _is_the_loaders(name, location):
+            return found[0]
+        if name == BUILD_VARIABLE and (lab.build or name not in os.environ):
+            lab.uses_build.append(location)
+            if lab.build and _is_a_command(location):
+                return lab.build.as_word_after(value[: found.start()])
+            if lab.build:
+                return str(lab.build.folder)
         if name in os.environ:
             variables[name] = os.environ[name]
         else:
-            lab.unset[location] = name
+            lab.unset[location] = lab.unset.get(location, name) if name == BUILD_VARIABLE else name
         return os.environ.get(name, found[0])
 
     text = _VARIABLE.sub(read, value)
@@ -113,17 +147,41 @@ def _expand(value: object, location: Location, lab: Lab) -> object:
         return _stand_in(location, text)
     if location and _SECRET_NAME.search(str(location[-1])):
         keep_secret(text)
-    return Expanded.of(text, value, variables) if variables else text
+    return Expanded.of(text, value, variables) if text != value else text
+
+
+def _board_key(location: Location) -> object:
+    """The key of a board that this is in, if any."""
+    return location[4] if len(location) > 4 and location[2] == "boards" else None
+
+
+def _installs(location: Location) -> bool:
+    return _board_key(location) == "install"
+
+
+def _is_the_loaders(variable: str, location: Location) -> bool:
+    """A boot loader's own variables, such as `${loadaddr}`, are in lower case."""
+    return variable.islower() and (
+        (_installs(location) and location[-1] == "loader") or _board_key(location) == "loader"
+    )
+
+
+def _is_a_command(location: Location) -> bool:
+    """Or words that are split as a shell splits them."""
+    if location[2:3] == ("sdk",):
+        return location[3:4] in (("cc",), ("cflags",), ("libs",))
+    return _reaches_a_shell(location) and _board_key(location) != "env"
 
 
 def _reaches_a_shell(location: Location) -> bool:
     """Nothing tells which of the variables in a command or an environment hold secrets, so none is shown."""
     if len(location) < 4:
         return False
-    section, *rest = location[2:]
-    if section == "boards":
-        return len(rest) > 1 and rest[1] in ("setup", "power", "env", "run_prefix")
-    return location[-1] in ("start", "stop") if section == "faults" else str(location[-1]).endswith("_command")
+    if _installs(location):
+        return location[-1] in ("host", "loader", "board")
+    if location[2] == "boards":
+        return _board_key(location) in ("setup", "power", "env", "run_prefix", "version")
+    return location[-1] in ("start", "stop") if location[2] == "faults" else str(location[-1]).endswith("_command")
 
 
 def _without_secrets(value: object, key: str = "") -> object:

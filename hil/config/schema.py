@@ -59,6 +59,12 @@ def _keeping_how_it_was_written(value: object, check: ValidatorFunctionWrapHandl
     return value if isinstance(value, Expanded) else check(value)
 
 
+def _one_line(command: str) -> str:
+    if not command.removesuffix("\n").isprintable():
+        raise ValueError("must be one line with no tab; make a step of each command")
+    return command
+
+
 def _line_pattern(pattern: str) -> str:
     try:
         if re.search(pattern, ""):
@@ -69,6 +75,7 @@ def _line_pattern(pattern: str) -> str:
 
 
 ShellCommand = Annotated[str, WrapValidator(_keeping_how_it_was_written)]
+LoaderCommand = Annotated[ShellCommand, AfterValidator(_one_line)]
 HostPath = Annotated[Path, AfterValidator(_beside_the_file)]
 HostPaths = Annotated[list[HostPath], BeforeValidator(one_or_more)]
 BoardPath = Annotated[str, _checked(r"(?s)/.+", "must be an absolute path on the board, such as /tmp/hil")]
@@ -110,7 +117,7 @@ def _port_or_url(port: str, info: ValidationInfo) -> str:
 
 class SerialConfig(Section):
     port: Annotated[str, AfterValidator(_port_or_url)]
-    """A device path, best under /dev/serial/by-id, or a socket:// or rfc2217:// URL."""
+    """A device path, best under /dev/serial/by-id, or a socket://, telnet:// or rfc2217:// URL."""
     baud: Annotated[int, Field(ge=300)] = 115200
     user: str = "root"
     password: Password = SecretStr("")
@@ -150,6 +157,54 @@ class FaultConfig(Section):
     """The board that runs both. Default: the host."""
 
 
+class LoaderConfig(Section):
+    prompt: Annotated[str, _checked(r".*\S.*", "must be one line of text")] | None = None
+    """The whole line of the boot loader's prompt. Default: learn it from U-Boot."""
+    countdown: Annotated[str, _checked(r".*\S.*", "must be one line of text")] | None = None
+    """Text that it prints as it counts down. Default: U-Boot's."""
+    key: Annotated[str, Field(min_length=1)] = " "
+    """What stops the countdown: a key, or a word."""
+    boot: LoaderCommand | None = None
+    """The command that boots the board. Default: `boot`, or else `run bootcmd`."""
+
+
+class PutConfig(Section):
+    file: HostPath
+    to: Annotated[str, Field(min_length=1)]
+    """A path on the board. A relative one starts in the workdir."""
+
+
+class InstallStep(Section):
+    host: ShellCommand | None = None
+    """A shell command, run on the host."""
+    loader: LoaderCommand | None = None
+    """A command for the boot loader."""
+    board: ShellCommand | None = None
+    """A shell command, run on the board."""
+    put: PutConfig | None = None
+    """A file or folder to copy to the board."""
+    expect: Text | None = None
+    """Text that the command must print."""
+    timeout: Seconds | None = None
+    """Seconds allowed for the command. Default: 600, of which a boot loader may be silent for 120."""
+    reboots: bool = False
+    """Whether this command for the board ends by rebooting it."""
+
+    @property
+    def command(self) -> str:
+        return self.host or self.loader or self.board or ""
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        if sum(map(bool, (self.host, self.loader, self.board, self.put))) != 1:
+            raise ValueError("needs exactly one of host, loader, board and put; start each step with -")
+        if self.put and (self.expect or self.timeout):
+            raise ValueError("is a put, which takes no expect or timeout")
+        if self.reboots and not self.board:
+            raise ValueError("has reboots, which is for board steps")
+        return self
+
+
 class BoardConfig(Section):
     role: Annotated[Literal["rc", "ep"], AnyCase]
     ssh: SshConfig | None = None
@@ -166,6 +221,12 @@ class BoardConfig(Section):
     run_prefix: str = ""
     """Put before each deployed program: an emulator, for example."""
     power: PowerConfig | None = None
+    install: list[InstallStep] = []
+    """The steps that put a build on the board, in order."""
+    loader: LoaderConfig = Field(default_factory=LoaderConfig)
+    """For a boot loader that differs from U-Boot."""
+    version: ShellCommand | None = None
+    """A shell command that prints the firmware's version, for the identity."""
     connect_timeout: Seconds = 20
     """Seconds allowed for logging in."""
     boot_timeout: Seconds = 60

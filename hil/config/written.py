@@ -21,10 +21,13 @@ def as_written(text: str) -> str:
     return text.written if isinstance(text, Expanded) else text
 
 
+def variables_of(text: str) -> Mapping[str, str]:
+    return text.variables if isinstance(text, Expanded) else {}
+
+
 def without_values(output: str, command: str) -> str:
     """What a command printed, with `${NAME}` wherever it repeats what one of its variables holds."""
-    variables = command.variables if isinstance(command, Expanded) else {}
-    for name, value in sorted(variables.items(), key=lambda entry: -len(entry[1])):
+    for name, value in sorted(variables_of(command).items(), key=lambda entry: -len(entry[1])):
         if value:
             output = output.replace(value, f"${{{name}}}")
     return output

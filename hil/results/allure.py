@@ -61,6 +61,7 @@ def write_run_files(folder: Path, run: Run) -> None:
         "target": target,
         "bench": run.bench,
         "via": run.via,
+        "build": run.build,
         "hil": run.hil_version,
         "seed": str(run.seed),
         **run.identity,

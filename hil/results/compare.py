@@ -92,7 +92,12 @@ def compare(
 def compare_runs(before: Run, after: Run) -> Changes:
     spread = {name: [value] for name, value in figures(before).items()} if before.target == after.target else {}
     return compare(
-        standing(before), before.identity, spread, after, f"{before.title} of {before.started}", before.by_test()
+        standing(before),
+        before.identity,
+        spread,
+        after,
+        f"{before.title}{before.of_build} of {before.started}",
+        before.by_test(),
     )
 
 

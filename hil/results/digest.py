@@ -1,6 +1,7 @@
 """A run and its changes in a few lines: for a terminal, and as Markdown for mail or a CI page."""
 
 import re
+from textwrap import indent
 
 from hil.results.compare import Changes
 from hil.results.model import Run
@@ -10,7 +11,9 @@ _LISTED = 40
 
 
 def as_text(run: Run, changes: Changes) -> str:
-    lines = [f"{run.title}: {_verdict(run)}, {run.totals}", _basis(changes)]
+    lines = [f"{run.title}{run.of_build}: {_verdict(run)}, {run.totals}", _basis(run, changes)]
+    if run.build_failed:
+        lines += ["", run.problem]
     for title, entries in changes.sections:
         lines += [
             "",
@@ -22,7 +25,13 @@ def as_text(run: Run, changes: Changes) -> str:
 
 
 def as_markdown(run: Run, changes: Changes) -> str:
-    lines = [f"## {_literal(run.title)}: {_verdict(run)}", "", f"{run.totals}. {_literal(_basis(changes))}"]
+    lines = [
+        f"## {_literal(run.title + run.of_build)}: {_verdict(run)}",
+        "",
+        f"{run.totals}. {_literal(_basis(run, changes))}",
+    ]
+    if run.build_failed:
+        lines += ["", indent(run.problem, "    ")]
     for title, entries in changes.sections:
         lines += [
             "",
@@ -38,7 +47,9 @@ def _verdict(run: Run) -> str:
     return f"{run.verdict}, interrupted" if run.interrupted else run.verdict
 
 
-def _basis(changes: Changes) -> str:
+def _basis(run: Run, changes: Changes) -> str:
+    if run.build_failed:
+        return "The build does not boot."
     if not changes.against:
         return "There is no earlier run to compare with."
     return f"Compared with {changes.against}{'.' if changes.entries else ': nothing has changed.'}"

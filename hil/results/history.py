@@ -8,7 +8,7 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ from pydantic import FiniteFloat, TypeAdapter, ValidationError
 from hil.errors import ConfigError, LabError
 from hil.results.compare import Changes, compare, figures, reached_the_bench, standing
 from hil.results.folder import LOGS
-from hil.results.model import RESULTS_FILE, Attempt, Run, read_run
+from hil.results.model import RESULTS_FILE, Attempt, Run, parse_run, read_run
 
 DATABASE = "history.sqlite"
 FORMAT = 1
@@ -105,6 +105,18 @@ class History:
                 )
             self._store(database, folder, run, expected)
             return changes, self._trends(database, run.bench)
+
+    def benches(self) -> list[str]:
+        with self._transaction() as database:
+            return [bench for (bench,) in database.execute("SELECT DISTINCT bench FROM runs")]
+
+    def runs(self, bench: str) -> Iterator[Run]:
+        """Oldest first. A night whose row is damaged is left out."""
+        with self._transaction() as database:
+            rows = database.execute("SELECT results FROM runs WHERE bench = ? ORDER BY id", (bench,)).fetchall()
+        for (packed,) in rows:
+            with suppress(zlib.error, TypeError, ConfigError):
+                yield parse_run(zlib.decompress(packed), DATABASE)
 
     def prune_logs(self, days: float) -> int:
         """Remove the logs of older runs. All else stays."""

@@ -3,14 +3,16 @@
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from hil.results.model import Attempt, Run
+from hil.results.model import BOOT_TEST, Attempt, Run
 
 _ELEMENTS = {"failed": "failure", "error": "error", "skipped": "skipped"}
 
 
 def junit_xml(run: Run) -> str:
     attempts, simulated = list(run.tests), run.target == "simulator"
-    if run.problem or not run.complete:  # or a CI server would show a run that broke off as green
+    if run.build_failed:
+        attempts.append(Attempt(id=BOOT_TEST, outcome="failed", message=run.problem))
+    elif run.problem or not run.complete:  # or a CI server would show a run that broke off as green
         message = run.problem or "the run did not finish"
         attempts.append(Attempt(id="hil::the run as a whole", outcome="error", message=message))
     counts = Counter(attempt.outcome for attempt in attempts)
@@ -28,6 +30,7 @@ def junit_xml(run: Run) -> str:
         "target": f"SIMULATED: {run.why_simulated}" if simulated else run.target,
         "complete": run.complete,
         "seed": run.seed,
+        **({"build": run.build} if run.build else {}),
     }
     for name, value in facts.items():
         SubElement(properties, "property", name=name, value=str(value))

@@ -13,6 +13,8 @@ from hil.verdict.parties import Party, exit_code
 
 OUTCOMES: tuple[Outcome, ...] = ("passed", "failed", "error", "skipped")
 RESULTS_FILE = "results.json"
+BOOT_TEST = "hil::the build boots"
+"""Stands for a build that does not boot, in the reports that know only tests."""
 _HEADINGS = {
     Party.PRODUCT: "Product failure",
     Party.SETUP: "Wrong set-up",
@@ -63,6 +65,8 @@ class Attempt(Record):
     duration: float = 0
     message: str = ""
     attempt: int = 1
+    round: int = 0
+    """From 1, in a run that goes through its tests several times."""
     bench: str = ""
     """Where it ran, if several benches shared the run."""
     blame: Party | None = None
@@ -122,6 +126,10 @@ class Run(Record):
     api: str = ""
     api_version: str = ""
     via: str = ""
+    build: str = ""
+    """The name of the build's folder, if the build is known."""
+    build_folder: str = ""
+    """Its path, for `hil bisect`. A certificate leaves it out."""
     started: str = ""
     duration: float = 0
     seed: int = 0
@@ -140,6 +148,16 @@ class Run(Record):
     @property
     def title(self) -> str:
         return f"SIMULATED {self.bench}" if self.target == "simulator" else self.bench
+
+    @property
+    def of_build(self) -> str:
+        """To follow the bench's name."""
+        return f", build {self.build}" if self.build else ""
+
+    @property
+    def build_failed(self) -> bool:
+        """Whether `problem` tells of a build that does not boot."""
+        return bool(self.problem) and self.problem_blame is Party.PRODUCT
 
     @property
     def counts(self) -> Counter[Outcome]:

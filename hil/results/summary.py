@@ -39,5 +39,7 @@ def by_area(run: Run) -> Iterator[str]:
 
 
 def last_line(run: Run) -> str:
-    where = f"SIMULATED, because {run.why_simulated}" if run.target == "simulator" else f"Bench {run.bench}"
+    where = (
+        f"SIMULATED, because {run.why_simulated}" if run.target == "simulator" else f"Bench {run.bench}{run.of_build}"
+    )
     return f"{where}. {'INTERRUPTED' if run.interrupted else run.verdict}: {run.totals} in {run.duration:.1f} s"

@@ -18,13 +18,18 @@ from hil.verdict.parties import INTERRUPTED, combined
 _CLEAN_UP_TIME = 180
 
 
-def run_each(requests: Mapping[str, RunRequest], inherited: Mapping[str, int] = {}) -> dict[str, RunResult]:
-    """Each request names its `out`. `inherited` holds a descriptor for its process to keep open."""
+def run_each(
+    requests: Mapping[str, RunRequest], inherited: Mapping[str, int] = {}, *, errors_only: bool = False
+) -> dict[str, RunResult]:
+    """Each request names its `out`. `inherited` holds a descriptor for its process to keep open.
+
+    With `errors_only`, just their standard error is shown, which tells what is being done to the bench.
+    """
     children: dict[str, subprocess.Popen[bytes]] = {}
     echoes = []
     try:
         for name, request in requests.items():
-            children[name] = _start(request, [inherited[name]] if name in inherited else [])
+            children[name] = _start(request, [inherited[name]] if name in inherited else [], errors_only)
             echoes.append(threading.Thread(target=_echo, args=(name, children[name]), daemon=True))
             echoes[-1].start()
         statuses = {name: child.wait() for name, child in children.items()}
@@ -36,12 +41,12 @@ def run_each(requests: Mapping[str, RunRequest], inherited: Mapping[str, int] = 
     return {name: _result(request, statuses[name]) for name, request in requests.items()}
 
 
-def _start(request: RunRequest, descriptors: list[int]) -> "subprocess.Popen[bytes]":
+def _start(request: RunRequest, descriptors: list[int], errors_only: bool) -> "subprocess.Popen[bytes]":
     child = subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
         stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
+        stdout=subprocess.DEVNULL if errors_only else subprocess.PIPE,
+        stderr=subprocess.PIPE if errors_only else subprocess.STDOUT,
         pass_fds=descriptors,
     )
     assert child.stdin
@@ -60,7 +65,7 @@ def _end(children: "list[subprocess.Popen[bytes]]") -> None:
 
 
 def _echo(name: str, child: "subprocess.Popen[bytes]") -> None:
-    for line in child.stdout or ():
+    for line in child.stdout or child.stderr or ():
         if line.strip():
             print(f"[{name}] {line.decode(errors='replace')}", end="", flush=True)
 

@@ -53,6 +53,12 @@ class SimBoard(Board):
         assert isinstance(process, SimProcess) and isinstance(process.memory, AddressSpace)
         return {"threads": process.threads, "open files": process.open_files, HEAP: process.memory.size // 1024}
 
+    def reboot(self) -> None:
+        """Its workdir is in RAM."""
+        self.end_processes()
+        self.files = {path: data for path, data in self.files.items() if not path.startswith(f"{self.workdir}/")}
+        self.deployed.clear()
+
     def _start(self, command: str, name: str, place: Place) -> SimProcess:
         words = [] if _SHELL_SYNTAX.search(_QUOTED.sub("", command)) else shlex.split(command.removeprefix("exec "))
         words = words[1:] if words[:1] in (["sh"], ["bash"]) else words

@@ -7,6 +7,8 @@ from enum import Enum, auto
 
 class State(Enum):
     OFF = auto()
+    GOING_DOWN = auto()
+    """It is rebooting, and the boot loader's countdown may begin at any moment."""
     BOOT_LOADER = auto()
     """Any key could stop the boot."""
     BOOTING = auto()
@@ -18,6 +20,7 @@ class State(Enum):
 class Event(Enum):
     SWITCHED_OFF = auto()
     SWITCHED_ON = auto()
+    REBOOTED = auto()
     LOADER_SPOKE = auto()
     KERNEL_STARTED = auto()
     LOGIN_PROMPT = auto()
@@ -26,15 +29,16 @@ class Event(Enum):
     LINK_LOST = auto()
 
 
-_POWERED = (State.BOOT_LOADER, State.BOOTING, State.UP, State.LOST)
+_POWERED = (State.GOING_DOWN, State.BOOT_LOADER, State.BOOTING, State.UP, State.LOST)
 # An event leaves a board in any state that is not listed here as it is. Text that arrives from a board
 # that is off was printed before it went off.
 TRANSITIONS: dict[Event, tuple[tuple[State, ...], State]] = {
     Event.SWITCHED_OFF: (_POWERED, State.OFF),
     Event.SWITCHED_ON: ((State.OFF, State.LOST), State.BOOT_LOADER),
+    Event.REBOOTED: (_POWERED, State.GOING_DOWN),
     Event.LOADER_SPOKE: (_POWERED, State.BOOT_LOADER),
     Event.KERNEL_STARTED: (_POWERED, State.BOOTING),
-    Event.LOGIN_PROMPT: ((State.BOOT_LOADER,), State.BOOTING),
+    Event.LOGIN_PROMPT: ((State.GOING_DOWN, State.BOOT_LOADER), State.BOOTING),
     Event.ANSWERED: (tuple(State), State.UP),
     Event.PANICKED: (_POWERED, State.LOST),
     Event.LINK_LOST: ((State.UP,), State.LOST),
@@ -68,4 +72,10 @@ class BoardState:
 
     @property
     def is_starting(self) -> bool:
-        return self.current in (State.BOOT_LOADER, State.BOOTING)
+        return self.current in (State.GOING_DOWN, State.BOOT_LOADER, State.BOOTING)
+
+    @property
+    def has_finished_booting(self) -> bool:
+        """Whether its console has shown a login prompt since the last sign of a restart."""
+        restarts = (Event.SWITCHED_ON, Event.REBOOTED, Event.LOADER_SPOKE, Event.KERNEL_STARTED)
+        return self.last_seen(Event.LOGIN_PROMPT) > max(map(self.last_seen, restarts))

@@ -3,9 +3,10 @@
 import time
 import zlib
 
+from hil.errors import LinkLost
 from hil.transport.board_state import Event
 from hil.transport.console import Console
-from hil.transport.link import Link
+from hil.transport.link import PAYLOAD, Link
 from hil.transport.wire import encode
 
 PACKED = 11  # as in hil/c/jobs.h
@@ -19,6 +20,8 @@ class ConsolePipe:
         self._console, self._losses = console, console.losses
         self._link = Link(key, console.byte_time)
         self._arrived = bytearray()
+        self._waiting: dict[tuple[int, int], set[int]] = {}
+        """For each way and frame that is overdue: the seconds in which other frames came whole."""
         with console.changed:
             self.claim = console.claim(self._take)
 
@@ -50,6 +53,12 @@ class ConsolePipe:
         if self._console.losses != self._losses:
             raise self._console.unplugged()
         self.claim.check()
+        if any(len(seconds) > 15 + 30 * PAYLOAD * self._console.byte_time for seconds in self._waiting.values()):
+            raise LinkLost(
+                f"the line to {self._console.config.port} carries some data, but damages the same bytes each time",
+                "it must carry all 8 bits, with no flow control or escape key; for a telnet port, write telnet://",
+                board=self._console.board,
+            )
 
     def _take(self, data: bytes) -> None:
         if data:
@@ -58,10 +67,15 @@ class ConsolePipe:
             self._arrived += stream
             if self._link.heard_at != heard_at:  # so whatever said that it had gone down was a program
                 self._console.state.note(Event.ANSWERED)
+                self._note_overdue_frames()
             for line in lines:
                 if not line.startswith(b"#\\n"):  # the echo of the line that started the hub
                     self._console.log.printed(line)
         self._transmit()
+
+    def _note_overdue_frames(self) -> None:
+        overdue = [(way, frame) for way, frame in enumerate(self._link.waits_for) if frame is not None]
+        self._waiting = {each: self._waiting.get(each, set()) | {int(time.monotonic())} for each in overdue}
 
     def _transmit(self) -> None:
         # Once the kernel has gone down, a boot loader may be listening, and any byte would stop it.

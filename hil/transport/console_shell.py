@@ -25,7 +25,12 @@ from hil.transport.console_pipe import ConsolePipe
 from hil.transport.marks import JOB_AND_SESSION
 
 # Noise can make a Ctrl-Z, which would leave the loop on the board for good.
-_LOOP = '(trap "" TSTP;while IFS=: read -rt9 a b\ndo [ "$a:${#a}" = "$b" ]&&eval "$(printf "$a")";done)'
+_LOOP = 'trap "" TSTP;while IFS=: read -rt9 a b;do [ "$a:${#a}" = "$b" ]&&eval "$(printf "$a")";done'
+# dash's `read` has no time limit.
+_START_LOOP = (
+    f"""for s in sh bash "busybox sh";do echo|$s -c "read -t9 a" 2>&-&&exec $s -c '{_LOOP}';done;echo "$s" lacks"""
+)
+_NO_FIT_SHELL = "busybox sh lacks"
 _LOOP_IDLE_LIMIT = 7.0
 _ANSWER = 'r(){ echo "<$1:$2:$2:$2:$1>";}'
 _NEEDS_ESCAPE = re.compile(rb"[^A-Za-z0-9+/=._,-]")
@@ -116,8 +121,17 @@ class ConsoleShell:
 
     def _enter_loop(self, give_up: Callable[[], float]) -> None:
         workdir, folder, entered = shlex.quote(self._config.workdir), shlex.quote(self._folder), None
+        has_tried = False
         while entered is None:
-            Login(self._claim, give_up() - time.monotonic()).run(_LOOP)
+            if _NO_FIT_SHELL in self._console.last_text() and has_tried:
+                raise LabError(
+                    "the console needs a shell whose `read` takes -t, and the board's sh does not",
+                    "install bash or BusyBox on the board, or use SSH",
+                    board=self._console.board,
+                )
+            login = Login(self._claim, self._config.loader, give_up() - time.monotonic())
+            login.run(_START_LOOP, interrupt=has_tried or self.boot_id is not None)
+            has_tried = True
             self._echoed_at = time.monotonic()
             greeting = f"{_ANSWER};umask 77;(umask 22;mkdir -p {workdir});mkdir -p {folder};cd {folder}"
             self._claim.write(_request(greeting))

@@ -19,11 +19,12 @@ class HostKeyPolicy:
         options = transport.get_security_options()
         options.key_types = sorted(options.key_types, key=lambda name: name not in known)
 
-    def check(self, key: paramiko.PKey) -> None:
+    def check(self, key: paramiko.PKey, *, may_be_new: bool) -> None:
+        """A new key can replace one that was remembered, but not one that boards.yaml insists on."""
         if self._setting == "any" or {key.get_base64(), key.fingerprint} & set(self._expected):
             return
         file = state_folder() / "known_hosts"
-        if not self._expected:
+        if not self._expected or (may_be_new and not self._setting):
             with file.open("a") as hosts:
                 hosts.write(f"{self._name} {key.get_name()} {key.get_base64()}\n")
             return
@@ -37,6 +38,7 @@ class HostKeyPolicy:
         )
 
     def _remembered(self) -> list[str]:
+        """The last entry counts, so that several runs can share the file by only ever adding to it."""
         file = state_folder() / "known_hosts"
         entries = [line.split() for line in file.read_text().splitlines()] if file.exists() else []
-        return [word for entry in entries if entry[:1] == [self._name] for word in entry[1:]]
+        return next((entry[1:] for entry in reversed(entries) if entry and entry[0].lower() == self._name.lower()), [])

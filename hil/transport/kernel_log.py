@@ -36,7 +36,7 @@ _TRACE_MARK = re.compile(r"Call [Tt]race:|Backtrace:|Modules linked in:|PC is at
 _STAMP = re.compile(r"\[ *\d+\.\d+\] ?(\[ *[TC]\d+\] ?)?")
 _KMSG_RECORD = re.compile(r"(\d+),\d+,(\d+),[^;]*;(.*)")
 _DMESG_RECORD = re.compile(r"<(\d+)>(.*)")
-_LOADER = re.compile(r"^U-Boot (SPL )?\d|stop autoboot|\x08\x08\x08 ?\d+ ")
+_LOADER = r"^U-Boot (SPL |TPL )?\d|(stop|abort) autoboot|Autoboot(ing)? in \d|\x08\x08\x08 ?\d+ "
 _KERNEL_START = re.compile(r"^(Starting kernel|Booting Linux|Linux version \d)")
 
 
@@ -100,10 +100,13 @@ class _Messages(Log):
 class ConsoleLog(_Messages):
     """It also moves the board's state, as the boot loader and the kernel announce themselves."""
 
-    def __init__(self, state: BoardState) -> None:
+    def __init__(self, state: BoardState, countdown: str | None = None) -> None:
+        """`countdown` is text that the board's boot loader prints as it counts down, if that is not U-Boot's."""
         super().__init__()
         self._state = state
+        self._loader = re.compile(f"{_LOADER}|{re.escape(countdown)}" if countdown else _LOADER)
         self.printed_at = 0.0
+        self.last_panic = ""
 
     def printed(self, raw: bytes) -> None:
         line = raw.decode(errors="replace").replace("\r", "")
@@ -114,15 +117,18 @@ class ConsoleLog(_Messages):
         message, stamp = _split_stamp(line)
         booting = self._state.is_starting or not self._state.last_seen(Event.ANSWERED)
         if self._scan(message, stamp, booting=booting) is KernelTrouble.PANIC:
+            self.last_panic = message
             self._state.note(Event.PANICKED)
         elif _KERNEL_START.search(message):
             self._state.note(Event.KERNEL_STARTED)
+        elif message.startswith(("reboot: Restarting system", "Restarting system")):
+            self._state.note(Event.REBOOTED)
         else:
             self.is_printing(raw)
 
     def is_printing(self, raw: bytes) -> None:
         """A line that has not ended yet, as a boot loader's countdown has not."""
-        if _LOADER.search(raw.decode(errors="replace").lstrip("\r")):
+        if self._loader.search(raw.decode(errors="replace").lstrip("\r")):
             self._state.note(Event.LOADER_SPOKE)
             self._tracing.clear()
 

@@ -55,6 +55,11 @@ class Link:
         """Queue bytes, and keep them until the peer has them."""
         self._unsent += data
 
+    @property
+    def waits_for(self) -> tuple[int | None, int | None]:
+        """The oldest frame that the peer lacks, and the one that is missing here while later ones have come."""
+        return self._oldest if self._sent else None, self._expected if self._received else None
+
     def receive(self, data: bytes, now: float) -> tuple[bytes, list[bytes]]:
         """Return the peer's bytes that this completes, and the lines that the console printed."""
         stream, lines = bytearray(), []

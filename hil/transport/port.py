@@ -7,6 +7,7 @@ import select
 import socket
 import termios
 import time
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -15,65 +16,127 @@ import serial
 
 from hil.config.schema import SerialConfig
 from hil.errors import ConfigError, LabError, LinkLost
+from hil.transport.telnet import Stream
 
 TICK = 0.005
+_WRITE_TIMEOUT = 10
 PORT_ERRORS = (OSError, termios.error, ValueError, TypeError)  # pyserial's, as a device goes away or closes
+
+
+def is_on_a_server(config: SerialConfig) -> bool:
+    return config.port.startswith(("socket://", "telnet://", "rfc2217://"))
 
 
 def exists(config: SerialConfig, timeout: float) -> bool:
     if "://" not in config.port:
         return os.path.exists(config.port)
     try:
-        url = urlsplit(config.port)
-        if url.scheme in ("socket", "rfc2217"):
-            socket.create_connection((url.hostname, url.port or 0), timeout).close()
+        if is_on_a_server(config):
+            socket.create_connection(_address(config.port), timeout).close()
     except (OSError, ValueError):
         return False
     return True
 
 
-class Port:
-    def __init__(self, board: str, config: SerialConfig) -> None:
+class Port(ABC):
+    def __init__(self, config: SerialConfig) -> None:
         self._char_delay = config.char_delay
-        self._selectable = not config.port.startswith("rfc2217://")
-        if holder := _other_user(config.port):
-            raise LabError(f"serial port {config.port} is open in {holder}", "close it there", board=board)
-        try:
-            self._port = serial.serial_for_url(config.port, config.baud, do_not_open=True)
-            self._port.timeout = 0 if self._selectable else TICK
-            if self._selectable:  # rfc2217 refuses one
-                self._port.write_timeout = 10
-            self._port.exclusive, self._port.dtr, self._port.rts = True, config.dtr, config.rts
-            self._port.open()
-        except ValueError as error:
-            remedy = "give a device path, or a socket:// or rfc2217:// URL, and a speed that it supports"
-            raise ConfigError(f"cannot use serial port {config.port}: {error}", remedy, board=board) from error
-        except PORT_ERRORS as error:
-            raise _cannot_open(board, config.port, error) from error
-        if config.port.startswith("socket://"):
-            with socket.socket(fileno=os.dup(self._port.fileno())) as connection:
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
+    @abstractmethod
     def read(self) -> bytes:
         """What has arrived, after waiting one tick at most."""
-        if not self._selectable:
-            return self._port.read(max(1, self._port.in_waiting))
-        return self._port.read(4096) if select.select([self._port], [], [], TICK)[0] else b""
 
     def write(self, data: bytes) -> None:
         if not self._char_delay:
-            self._port.write(data)
+            self._send(data)
             return
         for byte in data:
-            self._port.write(bytes([byte]))
+            self._send(bytes([byte]))
             time.sleep(self._char_delay)
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _send(self, data: bytes) -> None: ...
+
+
+def open_port(board: str, config: SerialConfig) -> Port:
+    if holder := _other_user(config.port):
+        raise LabError(f"serial port {config.port} is open in {holder}", "close it there", board=board)
+    try:
+        return (_TcpPort if config.port.startswith(("socket://", "telnet://")) else _PyserialPort)(config)
+    except ValueError as error:
+        remedy = "give a device path, or a socket://, telnet:// or rfc2217:// URL, and a speed that it supports"
+        raise ConfigError(f"cannot use serial port {config.port}: {error}", remedy, board=board) from error
+    except PORT_ERRORS as error:
+        raise _cannot_open(board, config, error) from error
+
+
+class _TcpPort(Port):
+    """pyserial's knows no telnet, and drops the first words of a server, which may say why it will hang up."""
+
+    def __init__(self, config: SerialConfig) -> None:
+        super().__init__(config)
+        self._stream = Stream(is_telnet=config.port.startswith("telnet://"))
+        self._socket = socket.create_connection(_address(config.port), _WRITE_TIMEOUT)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def read(self) -> bytes:
+        if not select.select([self._socket], [], [], TICK)[0]:
+            return b""
+        if not (data := self._socket.recv(4096)):
+            raise ConnectionResetError
+        text, reply = self._stream.receive(data)
+        if reply:
+            self._socket.sendall(reply)
+        return text
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _send(self, data: bytes) -> None:
+        self._socket.sendall(self._stream.encode(data))
+
+
+class _PyserialPort(Port):
+    def __init__(self, config: SerialConfig) -> None:
+        super().__init__(config)
+        self._selectable = not config.port.startswith("rfc2217://")
+        self._port = serial.serial_for_url(config.port, config.baud, do_not_open=True)
+        self._port.timeout = 0 if self._selectable else TICK
+        if self._selectable:  # rfc2217 refuses one
+            self._port.write_timeout = _WRITE_TIMEOUT
+        self._port.exclusive, self._port.dtr, self._port.rts = True, config.dtr, config.rts
+        self._port.open()
+
+    def read(self) -> bytes:
+        if not self._selectable:
+            return self._port.read(max(1, self._port.in_waiting))
+        return self._port.read(4096) if select.select([self._port], [], [], TICK)[0] else b""
 
     def close(self) -> None:
         with suppress(*PORT_ERRORS):
             self._port.close()
 
+    def _send(self, data: bytes) -> None:
+        self._port.write(data)
 
-def _cannot_open(board: str, port: str, error: Exception) -> LabError:
+
+def _address(url: str) -> tuple[str, int]:
+    parts = urlsplit(url)
+    if not (parts.hostname and parts.port):
+        raise ValueError("it needs a host and a port")
+    return parts.hostname, parts.port
+
+
+def _cannot_open(board: str, config: SerialConfig, error: Exception) -> LabError:
+    port = config.port
+    if is_on_a_server(config):
+        cause = f"cannot open serial port {port}: {error}"
+        if "RFC2217" in str(error):
+            return LabError(cause, "for a raw or plain telnet port, write socket://", board=board)
+        return LinkLost(cause, "check the console server and serial.port", board=board)
     number = getattr(error, "errno", None)
     if number == errno.EACCES:
         group = str(os.stat(port).st_gid)
@@ -83,7 +146,7 @@ def _cannot_open(board: str, port: str, error: Exception) -> LabError:
         return LabError(f"cannot open serial port {port}: permission denied", remedy, board=board)
     if number in (errno.EAGAIN, errno.EBUSY):
         return LabError(f"serial port {port} is open in another program", "close it there", board=board)
-    cause = os.strerror(number) if number else error
+    cause = os.strerror(number) if number else str(error)
     return LinkLost(f"cannot open serial port {port}: {cause}", "check the adapter and serial.port", board=board)
 
 

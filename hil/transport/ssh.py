@@ -12,9 +12,11 @@ from contextlib import closing, contextmanager, suppress
 import paramiko
 
 from hil.config.schema import BoardConfig, SshConfig
-from hil.errors import LinkLost
+from hil.errors import LabError, LinkLost
+from hil.text import last_lines
 from hil.transport.base import GRACE, MAX_OUTPUT, Completed, Overdue, Pipe, Sink, exports, too_much_output
 from hil.transport.marks import JOB_AND_SESSION, signal_marked
+from hil.transport.refusals import refusal
 from hil.transport.ssh_login import SSH_ERRORS, log_in
 from hil.transport.ssh_route import route
 
@@ -22,13 +24,14 @@ from hil.transport.ssh_route import route
 _READ_SCRIPT = """exec sh -c 'IFS= read -r script; eval "$(printf %b "$script")"'"""
 _RECEIVE_WINDOW = 16 * 2**20  # what a board's processes can print while the host attends to another board
 _READ_SIZE = 2**20
+_KEPT_CHATTER = 4096
 _PACKET = 32704  # the most that paramiko sends at once
 
 
 class SshShell:
-    def __init__(self, board: str, config: BoardConfig, ssh: SshConfig, timeout: float) -> None:
+    def __init__(self, board: str, config: BoardConfig, ssh: SshConfig, timeout: float, *, is_reflashed: bool) -> None:
         self._board, self._silence, self._exports = board, config.silence_timeout, exports(config.env)
-        self._transports = log_in(board, route(ssh), timeout, self._silence)
+        self._transports = log_in(board, route(ssh), timeout, self._silence, is_reflashed=is_reflashed)
 
     def close(self) -> None:
         for transport in reversed(self._transports):
@@ -61,12 +64,14 @@ class SshShell:
                 raise
             except BaseException as error:
                 if streams[0].first is None:
-                    raise self._lost("it does not answer") if isinstance(error, Overdue) else error from None
+                    raise self._no_shell(streams[0].chatter) if isinstance(error, Overdue) else error from None
                 self._ask(signal_marked(f"{tag}.{streams[0].first}"), GRACE)
                 channel.status_event.wait(GRACE)
                 raise Overdue(bytes(out + err)) if isinstance(error, Overdue) else error from None
             # dropbear may drop the next command if a channel is closed before its exit status.
             channel.status_event.wait(GRACE)
+        if streams[0].first is None:
+            raise self._runs_no_command(streams[0].chatter + streams[1].chatter)
         status = streams[0].last
         return Completed(128 + 9 if status is None else status, bytes(out), bytes(err))
 
@@ -84,7 +89,7 @@ class SshShell:
                     return None
                 chatter = chatter[-_READ_SIZE:] + data
         except SSH_ERRORS as error:
-            raise self._lost("it does not answer") from error
+            raise self._no_shell(chatter) from error
         pipe.early = chatter.partition(tag.encode())[2]
         return pipe
 
@@ -119,11 +124,12 @@ class SshShell:
         try:
             with self._closing_after(timeout):  # exec_command has no timeout of its own
                 channel = self._transports[-1].open_session(window_size=_RECEIVE_WINDOW)
-                channel.exec_command(_READ_SCRIPT)
-            channel.settimeout(self._silence)
-            channel.sendall(line.encode(errors="surrogateescape"))
+                with suppress(paramiko.SSHException):  # it also raises if the server has answered and closed at once
+                    channel.exec_command(_READ_SCRIPT)
         except SSH_ERRORS as error:
             raise self._lost("it does not answer") from error
+        channel.settimeout(self._silence)
+        self._send(channel, line.encode(errors="surrogateescape"))
         return channel
 
     def _send(self, channel: paramiko.Channel, data: bytes) -> bool:
@@ -152,6 +158,16 @@ class SshShell:
         finally:
             watchdog.cancel()
 
+    def _no_shell(self, chatter: bytes) -> LabError:
+        """A command has not started in time."""
+        return self._runs_no_command(chatter) if chatter.strip() else self._lost("it does not answer")
+
+    def _runs_no_command(self, chatter: bytes) -> LabError:
+        self.close()
+        said = last_lines(chatter.decode(errors="replace"))
+        cause = f"the SSH server accepts the login, but runs no command. It said:\n{said}"
+        return refusal(self._board, cause, "give ssh.user a shell and no forced command; `ssh HOST true` must work")
+
     def _lost(self, sign: str) -> LinkLost:
         self.close()
         return LinkLost(f"lost the SSH link: {sign}", "check the board's power and network cable", board=self._board)
@@ -164,11 +180,15 @@ class _Marked:
         self._pattern, self._sink = re.compile(mark.encode() + rb"(\d+):"), sink
         self._mark = mark.encode()
         self._held = b""
+        self.chatter = b""
+        """What came in place of the first mark."""
         self.first: int | None = None
         self.last: int | None = None
 
     def feed(self, data: bytes) -> None:
         self._held += data
+        if self.first is None:
+            self.chatter = (self.chatter + data)[-_KEPT_CHATTER:]
         while self.last is None and (found := self._pattern.search(self._held)):
             if self.first is None:
                 self.first = int(found[1])

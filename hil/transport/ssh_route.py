@@ -1,20 +1,20 @@
 """Where an SSH login goes, once ~/.ssh/config has had its say."""
 
-import glob
 import os
 import re
-import shlex
 import socket
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from hil.config.schema import SshConfig
 from hil.errors import ConfigError
-from hil.storage import home_folder, user_name
+from hil.storage import user_name
+from hil.transport.ssh_config import options_for, with_tokens
 
 MAX_NESTING = 8
-_INCLUDE = re.compile(r"^[ \t]*include[ \t=]+(.*)$", re.IGNORECASE | re.MULTILINE)
+_JUMP = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<address>.+)\]|(?P<host>[^:/]+))(?::(?P<port>\d+))?/?")
+_USUAL_KEYS = ["~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"]
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,13 @@ class Hop:
     port: int
     user: str
     identities: list[Path]
-    proxy_command: str | None = None
-    key: Path | None = None
-    password: str = field(default="", repr=False)
-    host_key: str | None = None
+    certificates: list[Path]
+    identities_only: bool
+    """Whether the agent's other keys are left out."""
+    proxy_command: str | None
+    key: Path | None
+    host_key: str | None
+    password: str = field(repr=False)
 
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
@@ -51,48 +54,40 @@ def answers(config: SshConfig, timeout: float) -> bool:
 def _route(config: SshConfig, default_user: str, depth: int) -> list[Hop]:
     if depth > MAX_NESTING:
         raise ConfigError(f"the jump hosts of {config.host} form a loop", "check ProxyJump in ~/.ssh/config")
-    options, identities = _lookup(config.host)
-    jumps = config.jump or options.get("proxyjump", "none")
+    options = options_for(config.host, config.port, config.user, default_user)
+    first = {keyword: values[0] for keyword, values in options.items()}
+    host, port = first.get("hostname", config.host), config.port or int(first.get("port", 22))
+    user = config.user or first.get("user", default_user)
+
+    def expanded(text: str) -> str:
+        return with_tokens(text, config.host, host, port, user)
+
+    def paths(names: list[str]) -> list[Path]:
+        return [Path(expanded(os.path.expanduser(os.path.expandvars(name)))) for name in names]
+
+    jumps = config.jump or expanded(first.get("proxyjump", "none"))
     hops: list[Hop] = []
     for jump in [] if jumps.lower() == "none" else jumps.split(","):
-        try:
-            url = urlsplit("ssh://" + jump.strip().removeprefix("ssh://"))
-            step = SshConfig(host=url.hostname or "", port=url.port, user=url.username, jump="none" if hops else None)
-        except ValueError:
-            raise ConfigError(f"cannot read the jump host of {config.host}", "write [user@]host[:port]") from None
-        hops += _route(step, user_name(), depth + 1)
+        hops += _route(_jump_host(jump, config.host, is_first=not hops), user_name(), depth + 1)
     board = Hop(
-        host=options.get("hostname", config.host),
-        port=config.port or int(options.get("port", 22)),
-        user=config.user or options.get("user", default_user),
-        identities=identities or [home_folder() / ".ssh" / f"id_{kind}" for kind in ("ed25519", "ecdsa", "rsa")],
-        proxy_command=None if hops else options.get("proxycommand"),
+        host=host,
+        port=port,
+        user=user,
+        identities=paths(options.get("identityfile", _USUAL_KEYS)),
+        certificates=paths(options.get("certificatefile", [])),
+        identities_only=first.get("identitiesonly") == "yes",
+        proxy_command=expanded(first["proxycommand"]) if "proxycommand" in first and not hops else None,
         key=config.key,
-        password=config.password.get_secret_value(),
         host_key=config.host_key,
+        password=config.password.get_secret_value(),
     )
     return [*hops, board]
 
 
-def _lookup(host: str) -> tuple[dict[str, str], list[Path]]:
-    path = home_folder() / ".ssh" / "config"
-    if not path.is_file():
-        return {}, []
-    import paramiko
-
-    try:
-        options = paramiko.SSHConfig.from_text(_with_includes(path, 0)).lookup(host)
-    except (paramiko.SSHException, OSError, ValueError) as error:
-        raise ConfigError(f"cannot read {path}: {error}", "correct that file") from error
-    return options, [Path(name) for name in options.get("identityfile", [])]
-
-
-def _with_includes(path: Path, depth: int) -> str:
-    """paramiko does not follow Include."""
-
-    def included(found: re.Match[str]) -> str:
-        patterns = [str(home_folder() / ".ssh" / os.path.expanduser(word)) for word in shlex.split(found[1])]
-        files = [Path(name) for pattern in patterns for name in sorted(glob.glob(pattern))]
-        return "\n".join(_with_includes(file, depth + 1) for file in files if depth < MAX_NESTING)
-
-    return _INCLUDE.sub(included, path.read_text(errors="replace"))
+def _jump_host(text: str, destination: str, *, is_first: bool) -> SshConfig:
+    """Only the first of a list can have jump hosts of its own."""
+    with suppress(ValueError):
+        if found := _JUMP.fullmatch(text.strip()):
+            host, port = found["address"] or found["host"], int(found["port"]) if found["port"] else None
+            return SshConfig(host=host, port=port, user=found["user"], jump=None if is_first else "none")
+    raise ConfigError(f"cannot read the jump host of {destination}", "write [user@]host[:port]")

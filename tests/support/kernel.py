@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import sys
 import uuid
 from functools import cache
 from pathlib import Path
@@ -27,6 +28,10 @@ int redirect(const char *path, int flags, int mode)
     }
     return syscall(SYS_openat, AT_FDCWD, path, flags, mode);
 }"""
+_REBOOT = """#!/bin/sh
+[ -e "$BOARD_KERNEL/order.py" ] || {{ echo 'reboot: Operation not permitted'; exit 1; }}
+(sleep 0.3; {python} -S "$BOARD_KERNEL/order.py" reboot) >/dev/null 2>&1 &
+"""
 
 
 @cache
@@ -43,6 +48,9 @@ class Kernel:
         (folder / "bin").mkdir(parents=True)
         (folder / "bin/dmesg").write_text('#!/bin/sh\necho "$@" >>"$BOARD_KERNEL/asked"; cat "$BOARD_KERNEL/dmesg"\n')
         (folder / "bin/dmesg").chmod(0o755)
+        # Always first on the PATH, so that no test can reach this machine's own.
+        (folder / "bin/reboot").write_text(_REBOOT.format(python=sys.executable))
+        (folder / "bin/reboot").chmod(0o755)
         self.boot()
 
     def environment(self, path=None):

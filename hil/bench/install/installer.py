@@ -1,0 +1,190 @@
+"""Install a build unless the boards have it, boot it, and put the last good one back if it does not boot."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from hil.bench.hardware import Hardware
+from hil.bench.install import notes
+from hil.bench.install.plan import Plan
+from hil.bench.install.steps import DidNotBoot, Steps
+from hil.bench.restart import restart_and_log_in
+from hil.board.parallel import on_each
+from hil.board.real import RealBoard
+from hil.errors import BuildFailed, ConfigError, HilError, KernelPanic, LabError, LinkLost, Stuck, StuckInLoader
+from hil.verdict.boot import BootFailure, LastGoodBuild, blame_for
+from hil.verdict.parties import Party
+
+_WHAT_IT_RUNS = "uname -srvm;cat /etc/os-release /etc/version 2>/dev/null;:"
+_LONGEST_ANSWER = 4000
+
+
+class Installer:
+    def __init__(self, bench: Hardware) -> None:
+        self._bench, self._notify = bench, bench.notify
+        self._boards = list(bench.real_boards.values())
+        self._has_touched_boards = False
+
+    def install(self, plan: Plan, *, again: bool = False) -> None:
+        """Raises BuildFailed, ConfigError, or a LabError that no recovery can cure."""
+        name, last_good = plan.build.name, notes.read_last_good(self._bench.config)
+        with self._taking_over():
+            try:
+                self._put_on(plan, again=again)
+            except DidNotBoot as failure:
+                raise self._go_back(plan, failure.error, last_good) from failure.error
+            except (LabError, KernelPanic) as error:
+                raise LabError(f"the build {name} could not be installed: {error}") from error
+        fingerprints = {board.name: fingerprint for board, fingerprint in plan.fingerprints.items()}
+        notes.write_last_good(
+            self._bench.config, notes.LastGood(folder=str(plan.build.folder), fingerprints=fingerprints)
+        )
+
+    @contextmanager
+    def _taking_over(self) -> Iterator[None]:
+        """hil's hub would take long to reach a console after each boot, and `setup` belongs to the run."""
+        before = [(board, board.uses_hub, board.reconnects_itself) for board in self._boards]
+        for board in self._boards:
+            board.uses_hub = board.reconnects_itself = False
+        try:
+            yield
+        finally:
+            for board, uses_hub, reconnects_itself in before:
+                board.uses_hub, board.reconnects_itself, board.is_reflashed = uses_hub, reconnects_itself, False
+                if self._has_touched_boards:
+                    board.console_log.take_sightings()  # they are of other firmware, or have been judged here
+                if board.loader and board.loader.is_at_prompt:
+                    with suppress(HilError):
+                        board.loader.boot()
+
+    def _put_on(self, plan: Plan, *, again: bool = False) -> None:
+        stale = list(plan.steps) if again else self._without(plan)
+        if not stale:
+            if plan.steps:
+                self._notify(f"The boards have the build {plan.build.name} already.")
+            return
+        self._notify(f"Installing the build {plan.build.name} on {', '.join(board.name for board in stale)}.")
+        self._has_touched_boards, begun, stop = True, time.monotonic(), threading.Event()
+        before = {board: notes.read_installed(board.config) for board in stale}
+        jobs = [Steps(board, plan, self._notify, stop) for board in stale]
+        for board in stale:
+            notes.write_installed(board.config, notes.Installed())
+            board.is_reflashed = True
+            board.uses_hub = any(step.put for step in plan.steps[board])
+        for phase in (Steps.prepare, Steps.carry_out):
+            on_each(jobs, phase, on_interrupt=stop.set)
+        for board in stale:
+            board.uses_hub = False
+        self._boot()
+        on_each(stale, lambda board: self._note_install(board, plan, before[board]))
+        self._notify(f"The build {plan.build.name} is installed, and has booted ({time.monotonic() - begun:.0f} s).")
+
+    def _without(self, plan: Plan) -> list[RealBoard]:
+        """The boards that are not known to run this build. One that hil did not flash last gives other answers."""
+        noted = [board for board in plan.steps if _is_noted(board, plan.fingerprints[board])]
+        with_login = [board for board in noted if board.config.has_login]
+        try:
+            on_each(with_login, RealBoard.reach)
+        except (LinkLost, KernelPanic):
+            if len(noted) == len(plan.steps) and all(board.state.is_up or board.config.power for board in with_login):
+                self._notify("Restarting the bench, to see which build it has.")
+                with suppress(LinkLost, KernelPanic):
+                    restart_and_log_in(self._boards)
+        return [board for board in plan.steps if not has_build(board, plan.fingerprints[board])]
+
+    def _boot(self) -> None:
+        """Silence gets a second restart where there is a switch, so that a passing fault of the lab fails no build."""
+        unswitched = [board for board in self._boards if board.config.has_login and not board.config.power]
+        on_each([board for board in unswitched if not (board.loader and board.loader.is_at_prompt)], RealBoard.reach)
+        self._notify("Restarting the bench.")
+        try:
+            self._restart()
+        except DidNotBoot as failure:
+            error = failure.error
+            if isinstance(error, KernelPanic | Stuck) or not self._bench.real_boards[error.board].config.power:
+                raise
+            self._notify(f"{error.board} has not come up. Restarting the bench once more.")
+            self._restart()
+
+    def _restart(self) -> None:
+        try:
+            restart_and_log_in(self._boards)
+            for board in self._boards:
+                board.check_no_panic()  # after one, a watchdog may have started the other slot's firmware
+        except (LinkLost, KernelPanic) as error:
+            raise DidNotBoot(error) from error
+
+    def _note_install(self, board: RealBoard, plan: Plan, before: notes.Installed | None) -> None:
+        answers = _answers(board)
+        notes.write_installed(board.config, notes.Installed(fingerprint=plan.fingerprints[board], answers=answers))
+        if version := answers.get("version"):
+            self._notify(f"{board.name}: {version.splitlines()[0]}")
+        if version and before and before.fingerprint != plan.fingerprints[board] and before.answers == answers:
+            self._bench.notes.add(note := f"{board.name} reports the same version as before the install")
+            self._notify(f"Note: {note}. If it should not, check that the steps write where the board boots from.")
+
+    def _go_back(self, plan: Plan, error: LinkLost | KernelPanic, last_good: notes.LastGood | None) -> Exception:
+        """Returns the error that tells the verdict."""
+        failure, text = _kind_of(error), self._with_console_text(error)
+        self._notify(f"The build {plan.build.name} does not boot.")
+        outcome, remark = self._put_back(plan, error.board, last_good)
+        if blame_for(failure, outcome) is Party.PRODUCT:
+            return BuildFailed(f"the build {plan.build.name} does not boot: {text}\n  {remark}")
+        cause = f"the bench did not come up with the build {plan.build.name}, which may not be at fault: {text}"
+        return LabError(f"{cause}\n  {remark}", "check the boards and the install's steps with a build that is sound")
+
+    def _put_back(self, failed: Plan, dead_board: str, last_good: notes.LastGood | None) -> tuple[LastGoodBuild, str]:
+        if not last_good:
+            return LastGoodBuild.UNKNOWN, "No earlier build is known to have booted here, so none was put back."
+        build, bench = last_good.build, self._bench
+        if build == failed.build:
+            return LastGoodBuild.UNKNOWN, "The last build that booted was in the same folder, so none was put back."
+        cannot = f"The last good build, {build.name}, cannot be put back"
+        if not build.folder.is_dir():
+            return LastGoodBuild.CANNOT_BE_PUT_BACK, f"{cannot}: its folder has gone."
+        try:
+            plan = Plan(bench.lab.with_build(build), bench.name, bench.real_boards)
+            if plan.needs_it_to_boot(bench.real_boards[dead_board]):
+                return LastGoodBuild.CANNOT_BE_PUT_BACK, f"{cannot}: the steps of {dead_board} need it to boot."
+            self._put_on(plan)
+        except DidNotBoot as failure:
+            why = self._with_console_text(failure.error)
+            return LastGoodBuild.DOES_NOT_BOOT, f"The last good build, {build.name}, does not boot either: {why}"
+        except (LabError, ConfigError, KernelPanic) as error:
+            return LastGoodBuild.CANNOT_BE_PUT_BACK, f"{cannot}: {error}"
+        return LastGoodBuild.BOOTS, f"The last good build, {build.name}, is back, and boots."
+
+    def _with_console_text(self, error: LinkLost | KernelPanic) -> str:
+        if isinstance(error, KernelPanic):
+            return str(error)
+        console, text = self._bench.real_boards[error.board].console, f"{error.board}: {error.cause}"
+        return f"{text}\n  Its console last showed:\n{console.last_text()}" if console and "\n" not in text else text
+
+
+def has_build(board: RealBoard, fingerprint: str | None) -> bool:
+    """Whether that install was the last on it, and it still says of its firmware what it said then."""
+    if not (note := notes.read_installed(board.config)) or note.fingerprint != fingerprint:
+        return False
+    return not board.config.has_login or (board.state.is_up and note.answers.items() <= _answers(board).items())
+
+
+def _is_noted(board: RealBoard, fingerprint: str) -> bool:
+    note = notes.read_installed(board.config)
+    return note is not None and note.fingerprint == fingerprint
+
+
+def _answers(board: RealBoard) -> dict[str, str]:
+    """A `version` that needs the board's `setup` says nothing yet."""
+    if not board.config.has_login:
+        return {}
+    answers = {"system": board.run_unlogged(_WHAT_IT_RUNS).stdout[:_LONGEST_ANSWER]}
+    if board.config.version and (done := board.try_listed(board.config.version)).returncode == 0:
+        answers["version"] = done.stdout.strip()[:_LONGEST_ANSWER]
+    return {question: answer for question, answer in answers.items() if answer}
+
+
+def _kind_of(error: LinkLost | KernelPanic) -> BootFailure:
+    if isinstance(error, KernelPanic):
+        return BootFailure.PANIC
+    return BootFailure.REJECTED if isinstance(error, StuckInLoader) else BootFailure.SILENCE

@@ -1,0 +1,1 @@
+"""Find the first build on which a test fails."""

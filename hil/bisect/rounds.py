@@ -1,0 +1,51 @@
+"""What one go at the tests showed, in a form that can be compared between builds."""
+
+import re
+
+from hil.results.model import Attempt, Record, Run, deciding
+
+_PLACE = re.compile(r"^  at \S+:\d+$", re.MULTILINE)
+_NUMBER = re.compile(r"\b(0x)?[0-9a-f]*\d[0-9a-f]*\b|\d+")
+
+
+class Failure(Record):
+    test: str
+    kind: str
+    """Equal for failures that look alike, whatever their values."""
+    wording: str
+    """The first line but for its numbers, which may be addresses, times or the build's own number."""
+    message: str
+
+
+class Round(Record):
+    """A test that is in neither list was skipped, or got no verdict."""
+
+    passed: list[str] = []
+    failures: list[Failure] = []
+
+
+def rounds_of(run: Run) -> list[Round]:
+    attempts: dict[int, dict[str, list[Attempt]]] = {}
+    for attempt in run.tests:
+        attempts.setdefault(attempt.round, {}).setdefault(attempt.id, []).append(attempt)
+    rounds = []
+    for by_test in attempts.values():
+        verdicts = [deciding(each) for each in by_test.values()]
+        passed = [each.id for each in verdicts if each.outcome == "passed"]
+        failures = [_failure(each, run.build) for each in verdicts if each.outcome == "failed"]
+        rounds.append(Round(passed=passed, failures=failures))
+    return rounds
+
+
+def _failure(attempt: Attempt, build: str) -> Failure:
+    text = attempt.failures[0] if attempt.failures else attempt.message
+    first_line = text.partition("\n")[0]
+    # Every kernel failure opens with the same words; the kernel's own come next.
+    detail = text.split("\n")[1:2] if "kernel" in attempt.kinds else _PLACE.findall(text)[:1]
+
+    def general(line: str) -> str:
+        return _NUMBER.sub("#", re.sub(rf"(?<!\w){re.escape(build)}(?!\w)", "#", line) if build else line)
+
+    where = [each if _PLACE.match(each) else general(each) for each in detail]
+    kind = " ".join([*attempt.kinds, general(attempt.cause), *where])
+    return Failure(test=attempt.id, kind=kind, wording=general(first_line), message=first_line)

@@ -1,0 +1,32 @@
+"""What a terminal would show of a console's bytes, and what it would answer."""
+
+import re
+
+INTERRUPT, ERASE_LINE, RESUME_OUTPUT = b"\x03", b"\x15", b"\x11"
+CURSOR_REPORT = b"\x1b[24;80R"
+LOOKS_LIKE_A_PROMPT = re.compile(r"[#$%>\u276f\u00bb] ?$")
+
+_KERNEL_LINE = re.compile(rb"\[ *\d+\.\d+\] [^\n]*(\n|$)")
+_UNSEEN = re.compile(
+    rb"\x1b\[[0-?]*[ -/]*[@-~]"  # colours and cursor movements
+    rb"|\x1b[\]P_k][^\x07\x1b\n]*(\x07|\x1b\\)"  # window titles and the like
+    rb"|\x1b[ -/]*[0-~]|[\r\x00\x01\x02\x0e\x0f]"
+)
+_REPLIES = {
+    b"\x1b[6n": CURSOR_REPORT,
+    b"\x1b[5n": b"\x1b[0n",
+    b"\x1b[18t": b"\x1b[8;24;80t",
+    b"\x1b[c": b"\x1b[?1;2c",
+    b"\x1b[0c": b"\x1b[?1;2c",
+}
+_QUERY = re.compile(b"|".join(map(re.escape, _REPLIES)))
+
+
+def visible(heard: bytes) -> str:
+    """Without the kernel's lines, wherever they landed, and without terminal sequences."""
+    return _UNSEEN.sub(b"", _KERNEL_LINE.sub(b"", heard)).decode(errors="replace")
+
+
+def replies_to(heard: bytes) -> list[bytes]:
+    """One for each question to the terminal, as a VT100 of 24 lines would give."""
+    return [_REPLIES[query] for query in _QUERY.findall(heard)]
