@@ -24,6 +24,9 @@ benches:
 #        serial: {port: /dev/serial/by-id/usb-rc, baud: 115200}   # also lets hil see kernel panics
 #        setup: [insmod /lib/pcie.ko]     # run once after each boot
 #        power: {on: pdu on 3, off: pdu off 3}                    # run on this host, to recover the bench
+#        install:                         # how `--build DIR` gets onto the board: host, loader, board or put
+#          - host: cp "${HIL_BUILD}/firmware.img" /srv/tftp/rc.img
+#          - loader: run update_from_tftp
 #      ep0:
 #        role: ep
 #        service: agent                   # or program (programs.service), or external

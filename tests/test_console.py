@@ -131,8 +131,8 @@ def test_port_by_url(lab):
         lab.write({"rc": lab.board(console, serial={"port": console.serve_on_socket()})}), bench="desk"
     ) as bench:
         assert bench.rc.run("echo in").stdout == "in\n"
-    with pytest.raises(hil.ConfigError, match="socket:// or rfc2217://"):
-        hil.connect(lab.write({"rc": lab.board(serial={"port": "telnet://127.0.0.1:1"})}), bench="desk")
+    with pytest.raises(hil.ConfigError, match="telnet:// or rfc2217://"):
+        hil.connect(lab.write({"rc": lab.board(serial={"port": "ssh://127.0.0.1:1"})}), bench="desk")
 
 
 def test_port_that_another_program_has_open_is_refused(lab):

@@ -63,6 +63,6 @@ def build_sdk(folder: Path, *options: str) -> Path:
     return folder
 
 
-def vm_image(path: Path, *options: str) -> Path:
-    subprocess.run([str(VM), "image", str(path), "--version", "1.0", *options], check=True, timeout=600)
+def vm_image(path: Path, *options: str, version: str = "1.0") -> Path:
+    subprocess.run([str(VM), "image", str(path), "--version", version, *options], check=True, timeout=600)
     return path

@@ -9,6 +9,18 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+LOADER_STEPS = (
+    "tftpboot $loadaddr {board}.img",
+    "setexpr blocks $filesize / 200",
+    "virtio write $loadaddr 800 $blocks",
+)
+
+
+def through_the_loader(vm: Path, board: str) -> list[dict[str, str]]:
+    """The steps that install a build's firmware.img on an emulated board."""
+    publish = f'cp "${{HIL_BUILD}}/firmware.img" {shlex.quote(str(vm / "tftp" / f"{board}.img"))}'
+    return [{"host": publish}, *({"loader": step.format(board=board)} for step in LOADER_STEPS)]
+
 
 def bench(rig: Path, sdk: Path | None, cc: str = "gcc", control: Path | None = None) -> dict[str, Any]:
     """`control` is the rig's command, which then serves as the power switch."""

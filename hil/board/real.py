@@ -118,12 +118,21 @@ class RealBoard(Board):
             if self.loader and self.loader.is_at_prompt:
                 self.loader.boot()
             self.loader = None
+            if self.config.loader.skip_countdown and self.switched:
+                self._skip_countdown()
             session = self._await_login(patience, on_wait)
             rebooted = self.boot_id not in (None, session.boot_id)
             self._session, self.boot_id, self.switched, self._ending_boot = session, session.boot_id, False, None
             self.connections += 1
             self.deployed.clear()
             self.log.write(f"connected over {self.via}{', after a reboot' if rebooted else ''}; boot id {self.boot_id}")
+
+    def _skip_countdown(self) -> None:
+        with suppress(LinkLost):  # it is too late, or the wait for the login will tell what is wrong
+            if self.console and self.state.current in (State.GOING_DOWN, State.BOOT_LOADER):
+                loader = Loader(self.console.claim(), self.config.loader)
+                loader.stop_countdown(self.switched_at, self.config.connect_timeout)
+                loader.boot()
 
     def _await_login(self, patience: float, on_wait: Callable[[], object]) -> Session:
         begun, config, state = time.monotonic(), self.config, self.state

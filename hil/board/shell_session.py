@@ -64,7 +64,7 @@ class ShellSession:
         self._folder = f"{workdir}/.processes"
         self._numbers = itertools.count()
         self._files = ShellFiles(board, self.execute, tag)
-        self.boot_id = self.run(_READ_BOOT_ID, 60).stdout.strip()
+        self.boot_id = shell.boot_id or self.run(_READ_BOOT_ID, 60).stdout.strip()
 
     def execute(
         self, command: str, timeout: float, tag: str, stdin: Iterable[bytes] = (), stdout: Sink | None = None

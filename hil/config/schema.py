@@ -166,6 +166,8 @@ class LoaderConfig(Section):
     """What stops the countdown: a key, or a word."""
     boot: LoaderCommand | None = None
     """The command that boots the board. Default: `boot`, or else `run bootcmd`."""
+    skip_countdown: bool = False
+    """After each restart that hil makes, stop the countdown and boot at once."""
 
 
 class PutConfig(Section):

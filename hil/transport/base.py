@@ -60,6 +60,9 @@ class Pipe(Protocol):
 class Shell(Protocol):
     """A board's /bin/sh, with nothing of ours deployed."""
 
+    boot_id: str | None
+    """If logging in has already shown it."""
+
     def execute(
         self, command: str, timeout: float, tag: str, stdin: Iterable[bytes] = (), stdout: Sink | None = None
     ) -> Completed:

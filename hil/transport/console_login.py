@@ -40,7 +40,9 @@ def keys_could_harm(console: Console, loader: LoaderConfig) -> bool:
     if state.current is State.BOOTING:
         is_asking = sign or re.search("press enter", line, re.IGNORECASE)
         return not is_asking and now < min(console.heard_at + 3, state.since + 2 * _LOADER_PATIENCE)
-    may_be_counting = not sign and re.search(r"\d", line) and now < console.opened_at + _LOADER_PATIENCE
+    may_be_counting = (
+        not sign and line.isascii() and re.search(r"\d", line) and now < console.opened_at + _LOADER_PATIENCE
+    )
     return now < (max(console.opened_at, console.heard_at) if may_be_counting else console.opened_at) + _COUNTDOWN_STEP
 
 
@@ -181,6 +183,8 @@ class Login:
             return self._offer(self._user, _ANSWER_TIME) if self._echoes() else self._press(b"", 1)
         if self._last_typed is None:
             sign = self._offer(self._user, patience)
+            if self._answer:  # something is there, so hear it out
+                self._deadline = max(self._deadline, self._begun + 2 * _ANSWER_TIME)
             return sign or (self._listen(_ANSWER_TIME - patience) if "\n" in self._answer else None)
         self._unanswered += 1
         was_echoed = self._last_typed in self._answer

@@ -59,12 +59,13 @@ class ConsoleShell:
         self._one_at_a_time = threading.RLock()
         self.boot_id: str | None = None
         self._answered_at: float | None = None
-        self._tools: list[str] | None = None
+        self._has_job_script = False
+        self._tools: dict[str, bool] = {}
+        """Whether the board has each of those that have been needed."""
         self._deadline = float("inf")
         self._echoed_at, give_up = 0.0, time.monotonic() + timeout
         self._enter_loop(lambda: give_up)
-        self._ask("rm -rf ./*")
-        self._write_script("env", exports(config.env))
+        self._prepare_folder()
 
     def close(self) -> None:
         with self._one_at_a_time:
@@ -80,10 +81,11 @@ class ConsoleShell:
         self, command: str, timeout: float, tag: str, stdin: Iterable[bytes] = (), stdout: Sink | None = None
     ) -> Completed:
         with self._one_at_a_time:
-            self._prepare_jobs()
+            if not self._has_job_script:
+                self._write_script("job", _JOB)
+                self._has_job_script = True
             job = next(self._numbers)
-            self._store(f"mkdir -p {job}")
-            self._write_pieces(f"{job}/s", command)
+            self._write_pieces(f"{job}/s", command, first=f"mkdir -p {job}")
             self._upload(job, stdin)
             self._ask(
                 f"[ -e {job}/on ]||{{ :>{job}/on;sh -c 'set -m;sh job {job} {tag} </dev/null >/dev/null 2>&1&';}}"
@@ -115,9 +117,15 @@ class ConsoleShell:
         except BaseException:
             pipe.close()
             raise
-        self._claim, self._tools = self._console.claim(), None
-        self._write_script("env", exports(self._config.env))
+        self._claim = self._console.claim()
+        self._prepare_folder()
         return None
+
+    def _prepare_folder(self) -> None:
+        self._store("rm -rf ./*;echo>env")
+        self._has_job_script = False
+        if self._config.env:
+            self._write_script("env", exports(self._config.env))
 
     def _enter_loop(self, give_up: Callable[[], float]) -> None:
         workdir, folder, entered = shlex.quote(self._config.workdir), shlex.quote(self._folder), None
@@ -195,28 +203,25 @@ class ConsoleShell:
             board=self._console.board,
         )
 
-    def _write_pieces(self, prefix: str, text: str) -> None:
+    def _write_pieces(self, prefix: str, text: str, *, first: str = "", then: str = "") -> None:
+        """`first` and `then` go with the first and the last piece, which saves a request each."""
         data = text.encode(errors="surrogateescape")
-        for start in range(0, len(data) or 1, _SCRIPT_BYTES):
+        starts = range(0, len(data) or 1, _SCRIPT_BYTES)
+        for number, start in enumerate(starts):
             piece = data[start : start + _SCRIPT_BYTES].decode("ascii", "surrogateescape")
-            self._store(f"printf %s {shlex.quote(piece)}>{prefix}{start // _SCRIPT_BYTES:05}")
+            write = f"printf %s {shlex.quote(piece)}>{prefix}{number:05}"
+            parts = [first if start == 0 else "", write, then if start == starts[-1] else ""]
+            self._store("&&".join(filter(None, parts)))
 
     def _write_script(self, name: str, text: str) -> None:
-        self._write_pieces(f"{name}.", text)
-        self._store(f"cat {name}.*>{name}")
-
-    def _prepare_jobs(self) -> None:
-        if self._tools is None:
-            self._write_script("job", _JOB)
-            probes = {"base64": "base64", "hexdump": "hexdump", "od": "od", "awk": "awk 1"}
-            found = self._ask(
-                ";".join(f"{use} </dev/null >/dev/null 2>&1&&printf {name}," for name, use in probes.items())
-            )
-            self._tools = found.split(",")
+        self._write_pieces(f"{name}.", text, then=f"cat {name}.*>{name}")
 
     def _choose(self, choices: dict[str, str]) -> str:
         for name in choices:
-            if name in (self._tools or ()):
+            if name not in self._tools:
+                use = "awk 1" if name == "awk" else name
+                self._tools[name] = self._ask(f"{use} </dev/null >/dev/null 2>&1&&echo yes") == "yes"
+            if self._tools[name]:
                 return name
         raise LabError(
             f"the console needs one of {', '.join(choices)} on the board",
@@ -234,9 +239,9 @@ class ConsoleShell:
     def _await(self, job: int, timeout: float) -> list[int]:
         deadline, pause = time.monotonic() + timeout, 0.01
         self._deadline = deadline + GRACE
-        gone = f"[ -s {job}/pid ]&&! kill -0 $(cat {job}/pid)&&printf gone"
+        gone = f"read p<{job}/pid&&! kill -0 $p&&printf gone"
         try:
-            while not (state := self._ask(f"exec 2>&-;{gone};cat {job}/rc")):
+            while not (state := self._ask(f"exec 2>&-;{gone};read s<{job}/rc&&echo $s")):
                 if time.monotonic() > deadline:
                     size = int(self._ask(f"cat {job}/1|wc -c|tr -d ' '"))
                     raise Overdue(b"".join(self._download(f"{job}/1", min(size, _DOWNLOAD_BYTES))))

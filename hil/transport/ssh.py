@@ -29,6 +29,8 @@ _PACKET = 32704  # the most that paramiko sends at once
 
 
 class SshShell:
+    boot_id: str | None = None
+
     def __init__(self, board: str, config: BoardConfig, ssh: SshConfig, timeout: float, *, is_reflashed: bool) -> None:
         self._board, self._silence, self._exports = board, config.silence_timeout, exports(config.env)
         self._transports = log_in(board, route(ssh), timeout, self._silence, is_reflashed=is_reflashed)

@@ -13,7 +13,10 @@ _UNSEEN = re.compile(
     rb"|\x1b[ -/]*[0-~]|[\r\x00\x01\x02\x0e\x0f]"
 )
 _REPLIES = {
-    b"\x1b[6n": CURSOR_REPORT,
+    b"H\x1b[6n": CURSOR_REPORT,  # after a move to the far corner, which is how a program measures the screen
+    b"C\x1b[6n": CURSOR_REPORT,
+    b"B\x1b[6n": CURSOR_REPORT,
+    b"\x1b[6n": b"\x1b[24;1R",
     b"\x1b[5n": b"\x1b[0n",
     b"\x1b[18t": b"\x1b[8;24;80t",
     b"\x1b[c": b"\x1b[?1;2c",

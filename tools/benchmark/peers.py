@@ -12,7 +12,7 @@ from typing import Any
 import fabric
 import paramiko
 from labgrid import Target
-from labgrid.driver import SerialDriver, ShellDriver, SSHDriver
+from labgrid.driver import SerialDriver, ShellDriver, SSHDriver, UBootDriver
 from labgrid.resource import NetworkService, RawSerialPort
 
 
@@ -28,19 +28,23 @@ def labgrid_ssh(ssh: dict[str, Any]) -> Iterator[Any]:
 
 @contextmanager
 def labgrid_serial(serial: dict[str, Any]) -> Iterator[Any]:
+    with labgrid_uboot(serial) as (target, _, shell):
+        target.activate(shell)
+        yield shell
+
+
+@contextmanager
+def labgrid_uboot(serial: dict[str, Any]) -> Iterator[tuple[Any, Any, Any]]:
+    """The target, with its port open, and its drivers for U-Boot and for the shell."""
     RawSerialPort(target := Target("serial"), None, port=serial["port"], speed=serial["baud"])
-    SerialDriver(target, None)
-    driver = ShellDriver(
-        target,
-        None,
-        prompt=r"\S*root@\S+# ",
-        login_prompt="login: ",
-        username=serial["user"],
-        password=serial["password"],
-    )
-    target.activate(driver)
+    target.activate(SerialDriver(target, None))
+    login = {"login_prompt": "login: ", "username": serial["user"], "password": serial["password"]}
     try:
-        yield driver
+        yield (
+            target,
+            UBootDriver(target, None, prompt="=> "),
+            ShellDriver(target, None, prompt=r"\S*root@\S+# ", **login),
+        )
     finally:
         target.deactivate_all_drivers()
 

@@ -26,6 +26,16 @@ def in_turn(
     return {name: statistics.median(each[batch:]) for name, each in times.items()}
 
 
+def medians(contenders: Mapping[str, Callable[[], float]], rounds: int, before: Work) -> dict[str, float]:
+    """As `in_turn`, for long work that times itself and needs no warming up."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, work in contenders.items():
+            before()
+            times[name].append(work())
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
 def span(value: float) -> str:
     return f"{value:.3g} s" if value >= 1 else f"{value * 1000:.3g} ms"
 
