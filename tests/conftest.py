@@ -40,6 +40,7 @@ def private_home(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     for name in ("XDG_STATE_HOME", "SSH_AUTH_SOCK"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.delenv("HIL_BUILD", raising=False)
     monkeypatch.setattr(text, "_secrets", {})
     monkeypatch.chdir(tmp_path)
     return home

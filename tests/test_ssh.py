@@ -1,13 +1,18 @@
 import os
+import shutil
 import struct
 import subprocess
+from pathlib import Path
 
 import paramiko
 import pytest
 
 import hil
 from hil.clock import Clock
-from tests.conftest import run_hil
+from hil.transport.ssh_keys import Dialogue
+from tests.conftest import HUB, needs_compiler, run_hil
+
+needs_openssh = pytest.mark.skipif(not shutil.which("ssh"), reason="needs the OpenSSH client")
 
 
 def says_hello(file):
@@ -39,18 +44,24 @@ def test_encrypted_key_takes_the_password(lab, key, tmp_path):
         says_hello(lab.write({"rc": board}))
 
 
-@pytest.mark.skipif(not os.path.exists("/usr/bin/ssh-agent"), reason="needs ssh-agent")
-def test_agent(lab, key, monkeypatch, tmp_path_factory):
+@needs_openssh
+def test_agent_and_identities_only(lab, key, private_home, monkeypatch, tmp_path_factory):
     monkeypatch.setenv("SSH_AUTH_SOCK", socket := str(tmp_path_factory.mktemp("a") / "s"))
     with subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.DEVNULL) as agent:
         try:
             assert Clock().wait_until(lambda: os.path.exists(socket), 10)
             subprocess.run(["ssh-add", "-q", "key"], check=True)
             assert says_hello(lab.write({"rc": lab.board(lab.server(user_key=key), ssh={"password": None})}))
+            write_ssh_config(private_home, f"IdentitiesOnly yes\nIdentityFile {os.getcwd()}/public\n")
+            with pytest.raises(hil.LabError, match="refused the login"):
+                says_hello(lab.file)
+            Path("public").write_text(f"{key.get_name()} {key.get_base64()}")
+            assert says_hello(lab.file)
         finally:
             agent.terminate()
 
 
+@needs_openssh
 def test_alias_in_an_included_file_and_a_jump_host(lab, key, private_home, tmp_path):
     board, jump = lab.server(), lab.server(user_key=key)
     (private_home / ".ssh").mkdir()
@@ -119,3 +130,58 @@ def test_environment_and_commands_stay_off_the_command_line(lab):
     with hil.connect(lab.write({"rc": lab.board(server, env={"API_TOKEN": "it's $ecret"})})) as bench:
         assert bench.rc.run('echo "$API_TOKEN"').stdout == "it's $ecret\n"
     assert not any("ecret" in command for command in server.commands)
+
+
+def write_ssh_config(home, text):
+    (home / ".ssh").mkdir(exist_ok=True)
+    (home / ".ssh/config").write_text(text)
+
+
+@needs_openssh
+def test_config_is_read_as_openssh_reads_it(lab, key, private_home, tmp_path):
+    board, jump = lab.server(), lab.server(user_key=key)
+    os.rename("key", private_home / f"key-{jump.port}")
+    write_ssh_config(
+        private_home,
+        f"Host Gate # the lab's\n HostName 127.0.0.1\n Port {jump.port} # a comment\n IdentityFile ~/key-%p\n"
+        "Match final host 127.0.0.1\n ServerAliveInterval 5\n",
+    )
+    assert says_hello(lab.write({"rc": lab.board(board, ssh={"jump": "Gate"})}))
+    assert jump.jumps == [("127.0.0.1", board.port)]
+
+    write_ssh_config(private_home, "Host *\n Port 1\n ProxyCommand sh -c 'echo no way to %r@%h:%p >&2'\n")
+    with pytest.raises(hil.LabError, match=f"no way to root@127.0.0.1:{board.port}"):
+        says_hello(lab.write({"rc": lab.board(board)}))
+
+    write_ssh_config(private_home, "Prot 22\n")
+    with pytest.raises(hil.ConfigError, match="Bad configuration option: prot"):
+        says_hello(lab.file)
+
+
+@needs_openssh
+def test_key_is_offered_plainly_after_its_certificate(lab, key):
+    subprocess.run(
+        "ssh-keygen -qt ed25519 -N '' -f ca; ssh-keygen -yf key >key.pub; ssh-keygen -qs ca -I x key.pub", shell=True
+    )
+    server = lab.server(user_key=key)
+    assert says_hello(lab.write({"rc": lab.board(server, ssh={"password": None, "key": "key"})}))
+    assert [bool(offered.public_blob) for offered in server.offered] == [True, False]
+
+
+@pytest.mark.parametrize("sdk", [None, pytest.param(HUB, marks=needs_compiler)], ids=["shell", "hub"])
+@pytest.mark.parametrize(
+    ("chatter", "words"),
+    [
+        ("echo 'Your password has expired.' >&2; exit 1;", "expired(.|\n)*must be changed"),
+        ("echo 'Please use the web page'; exit;", "web page(.|\n)*forced command"),
+    ],
+)
+def test_login_that_runs_no_command_quotes_the_server(lab, sdk, chatter, words):
+    with pytest.raises(hil.LabError, match=words):
+        says_hello(lab.write({"rc": lab.board(lab.server(chatter=chatter))}, sdk=sdk))
+
+
+def test_interactive_login_gives_the_password_only_once():
+    dialogue = Dialogue("word")
+    assert [dialogue("", "", [(question, False)]) for question in ("Password:", "New:")] == [["word"], [""]]
+    assert "New:" in dialogue.unanswered

@@ -143,7 +143,7 @@ class RealBench(Hardware):
             return
         with_steps = [board for board in self.real_boards.values() if board.config.install]
         if not all(has_build(board, last_good.fingerprints.get(board.name)) for board in with_steps):
-            self.notes.add(f"the boards no longer have {last_good.build.name}, the last build that hil installed here")
+            self.notes.add(f"the boards are not known to have {last_good.build.name}, the last build installed here")
         elif with_steps or self.lab.build:
             self.build = last_good.build
 

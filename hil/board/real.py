@@ -5,7 +5,7 @@ import posixpath
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from shlex import quote
 
@@ -103,13 +103,13 @@ class RealBoard(Board):
             assert self.console
             raise self.console.unplugged()
 
-    def reach(self, patience: float | None = None) -> None:
-        """Log in, unless the present connection works."""
+    def reach(self, patience: float = 0) -> None:
+        """Log in, unless the present connection works. By default, a board that hil can switch is not waited for."""
         with suppress(LinkLost):
             if not self.switched:
                 self.check()
                 return
-        self.connect(self.config.boot_timeout if patience is None else patience)
+        self.connect(patience or (self.config.connect_timeout if self.config.power else self.config.boot_timeout))
 
     def connect(self, patience: float = 0, on_wait: Callable[[], object] = lambda: None) -> None:
         """Log in afresh. A board that is away is waited for so long, and one that is seen to boot for longer."""
@@ -255,9 +255,10 @@ class RealBoard(Board):
         with suppress(LinkLost):
             yield
         self._ending_boot = self.boot_id
-        self._let_go(asked_at)
-        if max(map(self.state.last_seen, (Event.LOADER_SPOKE, Event.KERNEL_STARTED))) < asked_at:
-            self.state.note(Event.REBOOTED)
+        with self.console.changed if self.console else nullcontext():  # the hub's last words must not undo this
+            if max(map(self.state.last_seen, (Event.LOADER_SPOKE, Event.KERNEL_STARTED))) < asked_at:
+                self.state.note(Event.REBOOTED)
+            self._let_go(asked_at)
 
     def power(self, action: PowerAction) -> None:
         if not (power := self.config.power):

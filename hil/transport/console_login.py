@@ -183,8 +183,6 @@ class Login:
             return self._offer(self._user, _ANSWER_TIME) if self._echoes() else self._press(b"", 1)
         if self._last_typed is None:
             sign = self._offer(self._user, patience)
-            if self._answer:  # something is there, so hear it out
-                self._deadline = max(self._deadline, self._begun + 2 * _ANSWER_TIME)
             return sign or (self._listen(_ANSWER_TIME - patience) if "\n" in self._answer else None)
         self._unanswered += 1
         was_echoed = self._last_typed in self._answer
@@ -222,7 +220,9 @@ class Login:
                 time.sleep(console.pause + 0.03)
                 heard = console.hear(bool, 0)
             self._reply_as_a_terminal(heard)
-            self._answer = visible(heard)
+            if answer := visible(heard):  # something is there, so hear it out
+                self._deadline = max(self._deadline, self._begun + 2 * _ANSWER_TIME)
+            self._answer = answer
             if (sign := sign_in(heard)) or time.monotonic() >= until:
                 return sign
 

@@ -19,8 +19,10 @@ _KEY_PAUSE = 0.05
 _KEPT_OUTPUT = 2**20
 # The answer cannot be asked for again, since `echo` has a status too. So it comes three times.
 _STATUS_QUERY, _STATUS = "echo s$?s s$?s s$?s", re.compile(r"\bs(\d+)s\b")
+_MAY_BE_UNFINISHED = re.compile(r"""['"]|\b(if|for|while|until) """)
 _ERROR_WORDS = re.compile(
-    r"(?<!\b0 )(?<!\bno )\b(errors?|fail(s|ed|ure)?)\b(?![:=]? ?0\b)|unknown command|usage:|retry count exceeded"
+    r"(?<!\b0 )(?<!\bno )\b(errors|failures)\b(?![:=] ?0\b)|(?<!\bno )(?<!, 0 )\b(error|fail(s|ed|ure)?)\b(?![:=] ?0\b)"
+    r"|unknown command|usage:|retry count exceeded"
     r"|\b(not (found|set|available|supported|\S*aligned)|no such|cannot|can't|could not|unable|invalid)\b"
     r"|\b(abort(ed|ing)?|timed? ?out|exceeds|too (big|large|long)|outside|denied)\b"
     r"|\bbad (data|magic|header|device|crc)|wrong image"
@@ -78,7 +80,7 @@ class Loader:
             if (status := self._status()) is None:
                 raise self._lost(f"the status of `{shown}` was damaged on the line", "check the serial cable")
             problem = f"ended with status {status}" if status else ""
-        elif words := _error_words(output, command):
+        elif words := error_words(output, command):
             problem = f"printed '{words}'"
         if problem:
             cause = f"the boot loader's `{shown}` {problem}:\n{last_lines(output)}"
@@ -165,7 +167,7 @@ class Loader:
                 if has_restarted and not re.search(rb"(?i)resetting|rebooting", output) and shown != "reset":
                     raise self._lost(f"the board restarted during `{shown}`", "check its power")
                 return visible(output)
-            if console.line == "> " and console.stays_quiet(0.5):
+            if console.line == "> " and _MAY_BE_UNFINISHED.search(shown) and console.stays_quiet(0.5):
                 raise ConfigError(
                     f"the boot loader waits for more after `{shown}`", "close its quotes", board=self._board
                 )
@@ -194,7 +196,7 @@ class Loader:
         return LinkLost(f"{cause}. The console last showed:\n{self._console.last_text()}", remedy, board=self._board)
 
 
-def _error_words(output: str, command: str) -> str:
+def error_words(output: str, command: str) -> str:
     """A file's name that the loader repeats is no error."""
     for argument in command.split()[1:]:
         output = output.replace(f"'{argument}'", "")

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tools.rig import build_sdk, running_rig
+from tools.rig import VM, build_sdk, running_rig
 
 
 @pytest.fixture(scope="session")
@@ -16,3 +16,9 @@ def sdk(tmp_path_factory):
 def start_rig():
     with ExitStack() as stack:
         yield lambda *options: stack.enter_context(running_rig(*options))
+
+
+@pytest.fixture
+def start_vm():
+    with ExitStack() as stack:
+        yield lambda *options: stack.enter_context(running_rig(*options, control=VM))

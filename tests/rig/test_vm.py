@@ -1,22 +1,13 @@
 """Verdicts on boards with a real boot loader and kernel."""
 
-from contextlib import ExitStack
 from pathlib import Path
-
-import pytest
 
 from tests.conftest import AFTERWARDS, messages, outcomes, run_hil, run_tests
 from tests.support.library import own_sdk
-from tools.rig import VM, build_sdk, running_rig, vm_image
+from tools.rig import VM, build_sdk, vm_image
 
 ARM = "arm-linux-gnueabihf-gcc"
 PATIENT = {"boot_timeout": 180, "connect_timeout": 60, "silence_timeout": 20}  # the host is busy with other tests
-
-
-@pytest.fixture
-def start_vm():
-    with ExitStack() as stack:
-        yield lambda *options: stack.enter_context(running_rig(*options, control=VM))
 
 
 def write_bench(vm, sdk=None, **entries):

@@ -22,7 +22,10 @@ done"""
 
 
 class FakeConsole:
-    def __init__(self, folder, kernel, password="s3cret-word", prompt="\033[1;32mboard\033[0m# \033[6n", path=None):
+    def __init__(
+        self, folder, kernel, password="s3cret-word", prompt="\033[1;32mboard\033[0m# \033[6n", path=None, getty=GETTY
+    ):
+        self._script = getty
         self.port, self.names = folder / "ttyUSB0", folder / "typed-user-names"
         self.password, self.corrupt, self.printk = password, 0.0, 0.0
         self._random, self._near, self._closed = random.Random(1), None, False
@@ -35,6 +38,7 @@ class FakeConsole:
         }
         self.frozen, self.unheard = False, bytearray()
         """What arrives while the board is frozen or has no login running."""
+        self.typed = bytearray()
         self.start_login()
         self.plug()
         self._relay = spawn(self._run)
@@ -42,7 +46,11 @@ class FakeConsole:
     def start_login(self):
         board, terminal = os.openpty()
         self._getty = subprocess.Popen(
-            ["setsid", "--ctty", "bash", "-c", GETTY], env=self._env, stdin=terminal, stdout=terminal, stderr=terminal
+            ["setsid", "--ctty", "bash", "-c", self._script],
+            env=self._env,
+            stdin=terminal,
+            stdout=terminal,
+            stderr=terminal,
         )
         os.close(terminal)
         self._board = board
@@ -113,6 +121,7 @@ class FakeConsole:
                 for ready in select.select([each for each in (board, near) if each is not None], [], [], 0.02)[0]:
                     data = self.damage(os.read(ready, 512))
                     if ready == near:
+                        self.typed += data
                         self.unheard.extend(data) if board is None else os.write(board, data)
                         continue
                     cut = self._random.randrange(len(data) + 1)

@@ -34,7 +34,7 @@ class SshServer:
         self.host_key = paramiko.ECDSAKey.generate()
         self.mute_connections = 0
         self.greeting = None
-        self.commands, self.jumps, self.connections = [], [], 0
+        self.commands, self.jumps, self.offered, self.connections = [], [], [], 0
         self.thawed = threading.Event()
         self.thawed.set()
         self._sockets = []
@@ -135,7 +135,9 @@ class _Handler(paramiko.ServerInterface):
         return paramiko.AUTH_SUCCESSFUL if password and password == self.server.password else paramiko.AUTH_FAILED
 
     def check_auth_publickey(self, username, key):
-        return paramiko.AUTH_SUCCESSFUL if key == self.server.user_key else paramiko.AUTH_FAILED
+        self.server.offered.append(key)
+        is_known = key == self.server.user_key and not key.public_blob  # as dropbear, it takes no certificate
+        return paramiko.AUTH_SUCCESSFUL if is_known else paramiko.AUTH_FAILED
 
     def check_channel_request(self, kind, chanid):
         return paramiko.OPEN_SUCCEEDED

@@ -60,15 +60,15 @@ class Board:
 
     def hil_boots(self, via: str) -> float:
         with self._bench(via) as bench:
-            return seconds(lambda: (bench.rc.power("on"), bench.rc.run("true", check=True)))
+            return seconds(partial(bench.rc.power, "on"), partial(bench.rc.run, "true", check=True))
 
     def hil_installs(self, via: str) -> float:
         with self._bench(via) as bench:
-            return seconds(lambda: (bench.install(again=True), bench.rc.run("true", check=True)))
+            return seconds(partial(bench.install, again=True), partial(bench.rc.run, "true", check=True))
 
     def labgrid_boots(self) -> float:
         with labgrid_uboot(self._console) as drivers:
-            return seconds(lambda: (self.power("on"), self._labgrid_logs_in(*drivers)))
+            return seconds(partial(self.power, "on"), partial(self._labgrid_logs_in, *drivers))
 
     def labgrid_installs(self) -> float:
         def install(target: Any, uboot: Any, shell: Any) -> None:
@@ -87,7 +87,7 @@ class Board:
     def boots(self) -> float:
         """Only to the login prompt."""
         with self._port() as port:
-            return seconds(lambda: (self.power("on"), self._await_login(port)))
+            return seconds(partial(self.power, "on"), partial(self._await_login, port))
 
     def installs(self) -> float:
         """The same commands with nothing checked, and only to the login prompt."""

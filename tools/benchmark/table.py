@@ -8,9 +8,10 @@ Work = Callable[[], object]
 missed: list[str] = []
 
 
-def seconds(work: Work) -> float:
+def seconds(*steps: Work) -> float:
     begun = time.perf_counter()
-    work()
+    for step in steps:
+        step()
     return time.perf_counter() - begun
 
 

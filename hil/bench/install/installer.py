@@ -45,9 +45,11 @@ class Installer:
     def _taking_over(self) -> Iterator[None]:
         """hil's hub would take long to reach a console after each boot, and `setup` belongs to the run."""
         before = [(board, board.uses_hub, board.reconnects_itself) for board in self._boards]
-        for board in self._boards:
-            board.uses_hub = board.reconnects_itself = False
         try:
+            for board in self._boards:
+                board.uses_hub = board.reconnects_itself = False
+                with suppress(LinkLost):  # its adapter may have power only while the board has
+                    board.open_console()
             yield
         finally:
             for board, uses_hub, reconnects_itself in before:
@@ -76,7 +78,7 @@ class Installer:
             on_each(jobs, phase, on_interrupt=stop.set)
         for board in stale:
             board.uses_hub = False
-        self._boot()
+        self._boot(plan)
         on_each(stale, lambda board: self._note_install(board, plan, before[board]))
         self._notify(f"The build {plan.build.name} is installed, and has booted ({time.monotonic() - begun:.0f} s).")
 
@@ -93,10 +95,16 @@ class Installer:
                     restart_and_log_in(self._boards)
         return [board for board in plan.steps if not has_build(board, plan.fingerprints[board])]
 
-    def _boot(self) -> None:
+    def _boot(self, plan: Plan) -> None:
         """Silence gets a second restart where there is a switch, so that a passing fault of the lab fails no build."""
         unswitched = [board for board in self._boards if board.config.has_login and not board.config.power]
-        on_each([board for board in unswitched if not (board.loader and board.loader.is_at_prompt)], RealBoard.reach)
+        try:
+            on_each([each for each in unswitched if not (each.loader and each.loader.is_at_prompt)], RealBoard.reach)
+        except (LinkLost, KernelPanic) as error:
+            steps = plan.steps.get(self._bench.real_boards[error.board])
+            if steps and not (steps[-1].board or steps[-1].put):  # a flashing tool, or the loader, has restarted it
+                raise DidNotBoot(error) from error
+            raise
         self._notify("Restarting the bench.")
         try:
             self._restart()

@@ -139,7 +139,7 @@ class Steps:
     def _reach(self) -> None:
         board, config = self.board, self.board.config
         try:
-            board.reach(config.connect_timeout if config.power and not self._is_under_way else config.boot_timeout)
+            board.reach(config.boot_timeout if self._is_under_way else 0)  # it may still be writing its flash
         except (LinkLost, KernelPanic):
             if not config.power:
                 raise
