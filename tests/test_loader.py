@@ -3,7 +3,7 @@
 import pytest
 
 import hil
-from hil.transport.loader import error_words
+from hil.transport.loader_errors import error_words
 from tests.support.builds import build, through_the_loader, with_steps
 
 
@@ -76,7 +76,10 @@ def test_first_step_that_fails_ends_the_install(lab, has_status, step, error, wo
         ("SF: 4096 bytes @ 0x0 Written: ERROR -5", "ERROR"),
         ("NAND write to offset 0 failed -5", "failed"),
         ("No SPI flash selected. Please run `sf probe'", "No SPI flash selected"),
-        ("ARP Retry count exceeded; starting again", "Retry count exceeded"),
+        ("ARP Retry count exceeded; starting again", "exceeded"),
+        ("ARP Retry count exceeded; starting again\nBytes transferred = 9", ""),
+        ("bootargs=errors=remount-ro", ""),
+        ("Copy to Flash... Flash not Erased", "not Erased"),
         ("sf - SPI flash sub-system\n\nUsage:\nsf probe", "Usage:"),
     ],
 )

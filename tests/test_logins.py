@@ -20,8 +20,8 @@ from tests.support.ssh_server import copy, spawn
 BASH = "PS1=$PROMPT bash --norc -i"
 
 
-def says_hello(lab, console, **entries):
-    with hil.connect(lab.write({"rc": lab.board(console, **entries)}), "desk") as bench:
+def says_hello(lab, console):
+    with hil.connect(lab.write({"rc": lab.board(console, boot_timeout=10)}), "desk") as bench:
         return bench.rc.run("echo hello").stdout == "hello\n"
 
 

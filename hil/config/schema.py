@@ -75,7 +75,7 @@ def _line_pattern(pattern: str) -> str:
 
 
 ShellCommand = Annotated[str, WrapValidator(_keeping_how_it_was_written)]
-LoaderCommand = Annotated[ShellCommand, AfterValidator(_one_line)]
+LoaderLine = Annotated[ShellCommand, AfterValidator(_one_line)]
 HostPath = Annotated[Path, AfterValidator(_beside_the_file)]
 HostPaths = Annotated[list[HostPath], BeforeValidator(one_or_more)]
 BoardPath = Annotated[str, _checked(r"(?s)/.+", "must be an absolute path on the board, such as /tmp/hil")]
@@ -164,7 +164,7 @@ class LoaderConfig(Section):
     """Text that it prints as it counts down. Default: U-Boot's."""
     key: Annotated[str, Field(min_length=1)] = " "
     """What stops the countdown: a key, or a word."""
-    boot: LoaderCommand | None = None
+    boot: LoaderLine | None = None
     """The command that boots the board. Default: `boot`, or else `run bootcmd`."""
     skip_countdown: bool = False
     """After each restart that hil makes, stop the countdown and boot at once."""
@@ -179,7 +179,7 @@ class PutConfig(Section):
 class InstallStep(Section):
     host: ShellCommand | None = None
     """A shell command, run on the host."""
-    loader: LoaderCommand | None = None
+    loader: LoaderLine | None = None
     """A command for the boot loader."""
     board: ShellCommand | None = None
     """A shell command, run on the board."""
@@ -190,7 +190,7 @@ class InstallStep(Section):
     timeout: Seconds | None = None
     """Seconds allowed for the command. Default: 600, of which a boot loader may be silent for 120."""
     reboots: bool = False
-    """Whether this command for the board ends by rebooting it."""
+    """Whether this command ends by restarting the board."""
 
     @property
     def command(self) -> str:
@@ -202,8 +202,8 @@ class InstallStep(Section):
             raise ValueError("needs exactly one of host, loader, board and put; start each step with -")
         if self.put and (self.expect or self.timeout):
             raise ValueError("is a put, which takes no expect or timeout")
-        if self.reboots and not self.board:
-            raise ValueError("has reboots, which is for board steps")
+        if self.reboots and not (self.board or self.loader):
+            raise ValueError("has reboots, which is for board and loader steps")
         return self
 
 

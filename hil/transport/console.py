@@ -84,7 +84,7 @@ class Console:
     @property
     def line(self) -> str:
         """The one that the cursor is in."""
-        return visible(self._line)
+        return visible(self._line).rpartition("\n")[2]
 
     def forget_line(self) -> None:
         """A prompt means nothing once the board has restarted."""

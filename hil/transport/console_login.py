@@ -5,267 +5,243 @@ Enter alone would repeat U-Boot's last command, and Ctrl-C can end a login or re
 """
 
 import math
+import random
 import re
 import time
+from enum import Enum, auto
 
 from hil.config.schema import LoaderConfig
 from hil.errors import LabError, LinkLost, Stuck, StuckInLoader
 from hil.text import last_lines
 from hil.transport.board_state import Event, State
+from hil.transport.boot_guard import keys_could_harm, shows_a_prompt
 from hil.transport.console import Claim, Console
+from hil.transport.keyboard import Keyboard
 from hil.transport.loader import Loader
-from hil.transport.prompts import REFUSED, Sign, sign_of_answer, sign_of_line
+from hil.transport.prompts import QUESTION, REFUSED, Sign
 from hil.transport.refusals import refusal
-from hil.transport.terminal import CURSOR_REPORT, ERASE_LINE, INTERRUPT, RESUME_OUTPUT, replies_to, visible
+from hil.transport.terminal import CURSOR_REPORT, END_OF_INPUT, ERASE_LINE, INTERRUPT, RESUME_OUTPUT
 
 LOGIN_TRIES = 3  # noise can damage a right password
-_NO_COMMAND, _PASSWORD_GIVEN = "hil-probe", "(the password)"
+_PROBE = "hil-probe"
 # Short, and the same in every shell. The long line then goes to `read`, past line editors and prompts.
 _STARTER, _HAS_STARTED = """sh -c 'echo =$$=;read -r l;eval "$l"'""", re.compile(rb"=\d+=")
+_ECHO_TIME = 1.0
 _ANSWER_TIME = 4.5  # a login takes up to so long to refuse a password
-_COUNTDOWN_STEP = 1.1  # a boot loader that is counting down prints once a second
-_LOADER_PATIENCE = 15.0  # it may be silent for so long while it loads the kernel
+_LONGEST_WAIT_IN_THE_DARK = 15.0
 
 
-def keys_could_harm(console: Console, loader: LoaderConfig) -> bool:
-    """A key would stop a boot loader's countdown, or be left over for the login."""
-    state, now, line = console.state, time.monotonic(), console.line
-    sign = sign_of_line(line, loader.prompt) if now > console.heard_at + 0.15 else None
-    if state.current in (State.GOING_DOWN, State.BOOT_LOADER):
-        if state.current is State.BOOT_LOADER and sign not in (None, Sign.QUESTION):
-            return False
-        return now < min(max(state.since, console.heard_at) + _LOADER_PATIENCE, state.since + 3 * _LOADER_PATIENCE)
-    if state.is_up or state.has_finished_booting:
-        return False
-    if state.current is State.BOOTING:
-        is_asking = sign or re.search("press enter", line, re.IGNORECASE)
-        return not is_asking and now < min(console.heard_at + 3, state.since + 2 * _LOADER_PATIENCE)
-    may_be_counting = (
-        not sign and line.isascii() and re.search(r"\d", line) and now < console.opened_at + _LOADER_PATIENCE
-    )
-    return now < (max(console.opened_at, console.heard_at) if may_be_counting else console.opened_at) + _COUNTDOWN_STEP
+class _Entered(Enum):
+    """What the last Enter ended."""
+
+    NAME = auto()
+    PROBE = auto()
+    """A word that is no command."""
+    HIDDEN_PROBE = auto()
+    """The same, with no echo."""
+    PASSWORD = auto()
 
 
 class Login:
     def __init__(self, claim: Claim, loader: LoaderConfig, timeout: float) -> None:
         self._claim, self._console, self._loader = claim, claim.console, loader
         self._user = self._console.config.user
+        self._keyboard = Keyboard(claim, (self._user or _PROBE, _PROBE), loader.prompt)
         self._begun, self._timeout = time.monotonic(), timeout
         self._deadline = self._begun + timeout
-        self._answer = self._said_to_the_login = ""
-        self._last_typed: str | None = None
-        """The last word, unless other keys have followed it."""
-        self._is_logging_in = self._name_was_asked_for = self._has_booted_it = False
-        self._logins = self._unanswered = self._odd_prompts = self._replied = 0
+        self._entered: _Entered | None = None
+        self._answer_due = 0.0
+        """Until then, hil only listens."""
+        self._echo_time = 0.3
+        """Enough for an echo, by how long the last one took."""
+        self._is_logging_in = self._name_was_asked_for = self._was_interrupted = self._has_booted_it = False
+        self._logins = self._unanswered = self._odd_prompts = 0
 
     def run(self, command: str, *, interrupt: bool = False) -> None:
         """Have a POSIX shell run one line. With `interrupt`, a program of hil's may still hold the console."""
-        if interrupt and self._console.state.is_up and not self._sign_of_line():
+        keyboard, unechoed = self._keyboard, 0
+        if interrupt and self._console.state.is_up and keyboard.sign_of_line() in (None, Sign.OTHER_TEXT):
             self._press(INTERRUPT, 0.3)
-        checked = f"||exit;{command}"
-        length = len(checked) + len("[ ${#l} -eq 0000 ]")
-        unechoed = 0
+        # The echo shows a lost or changed character, and the length an added one.
+        length = len(f"[ ${{#l}} -eq 0000 ]||exit;{command}")
         while True:
             self._reach_shell()
-            if self._is_echoed(_STARTER):
-                self._claim.type(b"\n")
+            if keyboard.type_and_see(_STARTER, _ECHO_TIME):
+                keyboard.type(b"\n")
                 if _HAS_STARTED.search(self._console.hear(_HAS_STARTED.search, _ANSWER_TIME)):
-                    is_whole = self._is_echoed(f"[ ${{#l}} -eq {length:4} ]{checked}")
-                    self._claim.type(b"\n" if is_whole else ERASE_LINE + b"\n")
+                    is_whole = keyboard.type_and_see(f"[ ${{#l}} -eq {length:4} ]||exit;{command}", _ECHO_TIME)
+                    keyboard.type(b"\n" if is_whole else ERASE_LINE + b"\n")
                     if is_whole:
                         return
-            elif not self._answer.strip() and (unechoed := unechoed + 1) == 2:
-                self._press(
-                    ERASE_LINE + b"\nexit\n", 1
-                )  # a killed program left the terminal raw; a new login resets it
+            elif not keyboard.answer.strip() and (unechoed := unechoed + 1) < LOGIN_TRIES:
+                # A killed program has left the terminal raw. If it cannot be reset, a new login does that.
+                self._press(ERASE_LINE + (b"\nstty sane\n" if unechoed == 1 else b"\nexit\n"), 1)
 
     def leave_boot_loader(self) -> None:
         """Boot the board if it is at its loader's prompt, and do nothing else."""
-        sign = self._sign_of_line()
-        if sign in (None, Sign.OTHER_PROMPT):
-            sign = self._offer(_NO_COMMAND if sign else self._user, 0.5)
-        if sign is Sign.BOOT_LOADER:
+        sign = self._keyboard.sign_of_line()
+        if sign in (None, Sign.COMMAND_PROMPT, Sign.OTHER_TEXT):
+            self._enter(_Entered.PROBE if sign is Sign.COMMAND_PROMPT else _Entered.NAME, 0.3)
+            sign = self._keyboard.listen(0.5)
+        if sign in (Sign.BOOT_LOADER, Sign.LOADER_PROMPT):
             self._boot()
 
     def _reach_shell(self) -> None:
-        sign, self._last_typed = None, None
+        sign, self._entered, self._answer_due = None, None, 0
         while time.monotonic() < self._deadline and self._console.state.last_seen(Event.PANICKED) < self._begun:
             if sign is Sign.SHELL:
                 self._is_logging_in, self._logins, self._odd_prompts = False, 0, 0
-                self._await_prompt()
+                self._keyboard.await_prompt()
                 return
-            if sign is not Sign.BOOT_LOADER and keys_could_harm(self._console, self._loader):
-                sign, self._last_typed = None, None
+            if sign is not Sign.BOOT_LOADER and keys_could_harm(self._console, self._loader.prompt):
+                sign, self._entered, self._answer_due = None, None, 0
                 time.sleep(0.01)
-            else:
-                sign = self._respond(sign or self._sign_of_line())
+                continue
+            self._respond(sign or self._keyboard.sign_of_line())
+            sign = self._keyboard.listen(min(self._answer_due, self._deadline) - time.monotonic())
+            if self._keyboard.answer:  # something is there, so hear it out
+                self._deadline = max(self._deadline, self._begun + 2 * _ANSWER_TIME)
         raise self._no_shell()
 
-    def _respond(self, sign: Sign | None) -> Sign | None:
-        """Take the next step, and return the sign that it brings."""
+    def _respond(self, sign: Sign | None) -> None:
+        if sign is Sign.LOADER_PROMPT:
+            is_in_linux = self._is_logging_in or self._console.state.is_up
+            sign = Sign.COMMAND_PROMPT if is_in_linux and self._entered is not _Entered.PROBE else Sign.BOOT_LOADER
         if sign is Sign.BOOT_LOADER:
             self._boot()
-            return None
-        if sign is Sign.NEW_PASSWORD_PROMPT:
-            raise self._decline_new_password()
-        if sign is Sign.OTHER_PROMPT:
-            return self._ask_whether_it_is_a_shell()
-        if sign is Sign.NAME_PROMPT:
+        elif sign is Sign.NEW_PASSWORD_PROMPT:
+            raise self._decline_question()
+        elif sign is Sign.NAME_PROMPT:
             self._count_login()
-            return self._offer(self._user, _ANSWER_TIME, erase=False)
-        if self._last_typed is not None and (sign is Sign.PASSWORD_PROMPT or (sign and not self._echoes())):
-            return self._answer_hidden_question(is_usual=sign is Sign.PASSWORD_PROMPT)
-        return self._prod()
+            self._enter(_Entered.NAME, _ECHO_TIME, was_asked_for=True)
+        elif self._asks_for_a_secret(sign):
+            self._answer_hidden_question(is_usual=sign is Sign.PASSWORD_PROMPT)
+        elif sign is Sign.COMMAND_PROMPT:
+            self._ask_whether_it_is_a_shell()
+        elif time.monotonic() < self._answer_due:
+            self._keyboard.dismiss_text()
+        else:
+            self._prod()
 
-    def _sign_of_line(self) -> Sign | None:
-        return sign_of_line(self._console.line, self._loader.prompt)
+    def _asks_for_a_secret(self, sign: Sign | None) -> bool:
+        if not sign or not self._entered:
+            return False
+        if sign is Sign.PASSWORD_PROMPT:
+            return True
+        is_a_question = sign is Sign.OTHER_TEXT and QUESTION.search(self._console.line)
+        return bool(is_a_question or self._entered is _Entered.NAME) and not self._keyboard.has_echo(self._echo_time)
+
+    def _answer_hidden_question(self, *, is_usual: bool) -> None:
+        if self._entered is _Entered.PASSWORD and not REFUSED.search(self._keyboard.answer):
+            raise self._decline_question()
+        if self._entered is _Entered.PROBE:  # it was taken for a name
+            self._press(b"\r", _ANSWER_TIME)
+        elif self._entered is _Entered.NAME or is_usual:
+            if not (self._entered is _Entered.NAME and self._name_was_asked_for):
+                self._count_login()
+            self._give_password()
+        else:  # it may be sudo's or ssh's, which must not get the password
+            self._interrupt_odd_prompt()
+
+    def _give_password(self) -> None:
+        self._console.private = True
+        try:
+            self._keyboard.type(self._console.config.password.get_secret_value().encode() + b"\r")
+            self._console.hear(lambda heard: b"\n" in heard, 2)
+            time.sleep(self._console.pause)
+        finally:
+            self._console.private = False
+        self._entered, self._answer_due = _Entered.PASSWORD, time.monotonic() + _ANSWER_TIME
+
+    def _count_login(self) -> None:
+        if self._logins == LOGIN_TRIES:
+            cause = f"the console refused the login of {self._user}:\n{self._what_it_said()}"
+            raise refusal(self._console.board, cause, "check serial.user and serial.password")
+        if not self._logins:  # the time that the board took to boot is not the login's
+            self._deadline = max(self._deadline, time.monotonic() + self._timeout)
+        self._is_logging_in, self._logins = True, self._logins + 1
+
+    def _decline_question(self) -> LabError:
+        """It is not left open, because the next thing typed could become the password."""
+        cause = f"the login of {self._user} asks for more than the password:\n{self._what_it_said()}"
+        if self._press(INTERRUPT, 0.5) is not Sign.NAME_PROMPT and not self._keyboard.has_echo(0.3):
+            self._keyboard.type(END_OF_INPUT)
+        return refusal(self._console.board, cause, "log in once by hand, with `hil console`")
+
+    def _what_it_said(self) -> str:
+        after_the_echo = self._keyboard.answer.partition("\n")[2]
+        return last_lines(after_the_echo) if after_the_echo.count("\n") else self._console.last_text()
 
     def _boot(self) -> None:
         if self._has_booted_it:
             cause = f"it is at its boot loader's prompt, and does not boot:\n{self._console.last_text()}"
             raise StuckInLoader(cause, "install a sound build through the boot loader", board=self._console.board)
-        self._has_booted_it, self._last_typed = True, None
+        self._has_booted_it, self._entered, self._answer_due = True, None, 0
         self._console.log.write("[hil] the board is at its boot loader's prompt, so hil boots it")
         Loader(self._claim, self._loader).boot()
+        self._keyboard.type(b"")
 
-    def _ask_whether_it_is_a_shell(self) -> Sign | None:
-        if self._last_typed == _NO_COMMAND and self._console.stays_quiet(0.2):  # an open quote, or another program
-            if (odd_prompts := self._odd_prompts + 1) > LOGIN_TRIES:
-                raise Stuck(
-                    f"the console has a prompt that is no shell's:\n{self._console.last_text()}",
-                    "leave that program with `hil console`; if it is a boot loader, give its prompt under loader",
-                    board=self._console.board,
-                )
-            self._odd_prompts = odd_prompts
-            return self._press(INTERRUPT, 0.5)
-        return self._offer(_NO_COMMAND, _ANSWER_TIME)
+    def _ask_whether_it_is_a_shell(self) -> None:
+        if self._entered in (_Entered.PROBE, _Entered.HIDDEN_PROBE) and self._console.stays_quiet(0.2):
+            self._interrupt_odd_prompt()  # an open quote, or another program
+        else:
+            self._enter(_Entered.PROBE, _ECHO_TIME)
 
-    def _count_login(self) -> None:
-        if self._logins == LOGIN_TRIES:
-            raise self._refused()
-        if not self._logins:  # the time that the board took to boot is not the login's
-            self._deadline = max(self._deadline, time.monotonic() + self._timeout)
-        self._is_logging_in, self._logins = True, self._logins + 1
+    def _interrupt_odd_prompt(self) -> None:
+        self._odd_prompts += 1
+        if self._odd_prompts > LOGIN_TRIES:
+            raise Stuck(
+                f"the console has a prompt that is no shell's:\n{self._console.last_text()}",
+                "leave that program with `hil console`; if it is a boot loader, give its prompt under loader",
+                board=self._console.board,
+            )
+        self._press(INTERRUPT, 0.5)
 
-    def _answer_hidden_question(self, *, is_usual: bool) -> Sign | None:
-        password = self._console.config.password.get_secret_value()
-        follows_the_name = self._last_typed == self._user and self._user in self._answer.partition("\n")[0]
-        if self._last_typed == _PASSWORD_GIVEN and not REFUSED.search(self._answer):
-            raise self._decline_new_password()
-        if not (follows_the_name or is_usual):  # it may be sudo's or ssh's, which must not get the password
-            return self._press(INTERRUPT, 1)
-        if not (follows_the_name and self._name_was_asked_for):
-            self._count_login()
-        self._console.private = True
-        try:
-            self._claim.type(password.encode() + b"\r")
-            self._console.hear(lambda heard: b"\n" in heard, 2)
-            time.sleep(self._console.pause)
-        finally:
-            self._console.private = False
-        self._last_typed, self._replied = _PASSWORD_GIVEN, 0
-        sign = self._listen(_ANSWER_TIME)
-        self._said_to_the_login = self._answer.partition("\n")[2]
-        return sign
-
-    def _decline_new_password(self) -> LabError:
-        """The question is not left open, because the next thing typed would become the password."""
-        said = last_lines(self._answer.partition("\n")[2])
-        if self._press(INTERRUPT, 0.5) is not Sign.NAME_PROMPT and not self._echoes():
-            self._claim.type(b"\x04")
-        cause = f"the login of {self._user} asks for more than the password:\n{said}"
-        return refusal(self._console.board, cause, "log in once by hand, with `hil console`")
-
-    def _prod(self) -> Sign | None:
+    def _prod(self) -> None:
         """Nothing that is known asks for input. The name, and stronger keys, take turns."""
-        state, patience = self._console.state, min(0.5 * (1 + self._unanswered), 2)
-        if self._is_logging_in:
-            return self._offer(self._user, _ANSWER_TIME) if self._echoes() else self._press(b"", 1)
-        if self._last_typed is None:
-            sign = self._offer(self._user, patience)
-            return sign or (self._listen(_ANSWER_TIME - patience) if "\n" in self._answer else None)
+        state, entered, patience = self._console.state, self._entered, min(0.5 * (1 + self._unanswered), 2)
+        if self._is_logging_in and not self._keyboard.has_echo(self._echo_time):
+            self._answer_due = time.monotonic() + 1
+            return
+        if self._is_logging_in or not entered or self._was_interrupted:
+            self._enter(_Entered.NAME, patience)
+            return
         self._unanswered += 1
-        was_echoed = self._last_typed in self._answer
+        has_echo = entered is not _Entered.HIDDEN_PROBE
         may_interrupt = not state.is_starting or state.has_finished_booting  # or it could end a start-up script
-        if may_interrupt and (was_echoed or self._unanswered % 3 == 0):
-            return self._press(INTERRUPT, 0.5)
-        if was_echoed:
-            return self._press(b"", patience)
-        # For output that was stopped, a program that waits for the terminal's size, and a hub that was left running.
-        return self._press(RESUME_OUTPUT + CURSOR_REPORT + ERASE_LINE + b"\n\n\n", patience)
+        if may_interrupt and (has_echo or self._unanswered % 3 == 0):
+            if not self._press(INTERRUPT, 0.5) and "\n" not in self._keyboard.answer and has_echo:
+                # A slow login may have ignored it, and would take a second name for the password.
+                self._entered, self._was_interrupted, self._answer_due = entered, True, time.monotonic() + _ANSWER_TIME
+        elif has_echo:
+            self._press(b"", patience)
+        else:  # for output that was stopped, a program that waits for the terminal's size, and a hub that was left
+            self._press(RESUME_OUTPUT + CURSOR_REPORT + ERASE_LINE + b"\n\n\n", patience)
 
-    def _offer(self, word: str, wait: float, *, erase: bool = True) -> Sign | None:
-        # CR, not LF: getty chooses the terminal's line ending from this one.
-        self._claim.type((2 * ERASE_LINE if erase else b"") + word.encode() + b"\r")
-        self._last_typed, self._name_was_asked_for, self._replied = word, not erase, 0
-        return self._listen(wait)
+    def _enter(self, what: _Entered, patience: float, *, was_asked_for: bool = False) -> None:
+        begun, word = time.monotonic(), self._user if what is _Entered.NAME else _PROBE
+        if not self._keyboard.type_and_see(word or " ", patience, erase=not was_asked_for) and not was_asked_for:
+            # It may be asking for a new password, which two equal answers would set.
+            what, word = _Entered.HIDDEN_PROBE, f"{_PROBE}{random.SystemRandom().randrange(10**6)}"
+            self._console.log.write(f"[hil] nothing is echoed; typing {word}")
+            self._keyboard.add(2 * ERASE_LINE + word.encode())
+        else:
+            self._echo_time = 0.3 + 2 * (time.monotonic() - begun)
+        self._keyboard.add(b"\r")  # not LF: getty chooses the terminal's line ending from this one
+        self._entered, self._name_was_asked_for, self._was_interrupted = what, was_asked_for, False
+        wait = _ANSWER_TIME
+        if was_asked_for:  # whatever is typed before a slow login asks would become the password
+            wait = max(wait, self._timeout / 2)
+        elif what is _Entered.NAME and not self._is_logging_in:
+            wait = max(wait, min(self._timeout / 3, _LONGEST_WAIT_IN_THE_DARK))
+        elif what is _Entered.HIDDEN_PROBE and b"\n" not in self._console.hear(lambda heard: b"\n" in heard, patience):
+            wait = 0
+        self._answer_due = time.monotonic() + wait
 
     def _press(self, keys: bytes, wait: float) -> Sign | None:
-        self._claim.type(keys)
-        self._last_typed, self._replied = None, 0
-        return self._listen(wait)
-
-    def _listen(self, wait: float) -> Sign | None:
-        """Until the answer holds a sign, or the time is up."""
-        console, words = self._console, (self._user or _NO_COMMAND, _NO_COMMAND)
-        until = min(time.monotonic() + wait, self._deadline)
-
-        def sign_in(heard: bytes) -> Sign | None:
-            return sign_of_answer(visible(heard), words, self._loader.prompt)
-
-        while True:
-            heard = console.hear(lambda heard: sign_in(heard) or self._has_query(heard), until - time.monotonic())
-            if sign_in(heard) not in (None, Sign.SHELL, Sign.OTHER_PROMPT):
-                # The line may go on; and login may print its prompt before it turns the echo off.
-                time.sleep(console.pause + 0.03)
-                heard = console.hear(bool, 0)
-            self._reply_as_a_terminal(heard)
-            if answer := visible(heard):  # something is there, so hear it out
-                self._deadline = max(self._deadline, self._begun + 2 * _ANSWER_TIME)
-            self._answer = answer
-            if (sign := sign_in(heard)) or time.monotonic() >= until:
-                return sign
-
-    def _has_query(self, heard: bytes) -> bool:
-        return len(replies_to(heard)) > self._replied
-
-    def _reply_as_a_terminal(self, heard: bytes) -> None:
-        replies = replies_to(heard)
-        self._claim.write(b"".join(replies[self._replied :]))
-        self._replied = len(replies)
-
-    def _await_prompt(self) -> None:
-        """Before it, a shell may ask the terminal for its size, and swallow what is typed."""
-        console, until = self._console, time.monotonic() + 0.5
-        while time.monotonic() < until:
-            heard = console.hear(lambda heard: self._has_query(heard) or self._sign_of_line(), until - time.monotonic())
-            if self._has_query(heard):
-                self._reply_as_a_terminal(heard)
-            elif console.stays_quiet(console.pause):
-                return
-
-    def _echoes(self) -> bool:
-        self._claim.type(b"~")
-        echo = self._console.hear(lambda heard: b"~" in heard, 0.3)
-        self._claim.write(ERASE_LINE)
-        return b"~" in echo
-
-    def _is_echoed(self, line: str) -> bool:
-        """Between its characters there may be anything: other programs' lines, and what a line editor draws."""
-
-        def is_whole(heard: bytes) -> bool:
-            shown = iter(visible(heard))
-            return all(character in shown for character in line)
-
-        self._claim.type(ERASE_LINE + line.encode())
-        heard = self._console.hear(is_whole, 0.3 + 3 * len(line) * self._console.byte_time)
-        self._answer = visible(heard)
-        return is_whole(heard)
-
-    def _refused(self) -> LabError:
-        said = last_lines(self._said_to_the_login) if self._said_to_the_login else self._console.last_text()
-        cause = f"the console refused the login of {self._user}:\n{said}"
-        return refusal(self._console.board, cause, "check serial.user and serial.password")
+        self._keyboard.type(keys)
+        self._entered, self._answer_due = None, time.monotonic() + wait
+        return self._keyboard.listen(wait)
 
     def _no_shell(self) -> LinkLost:
         console, remedy = self._console, "check the board's power, the cable and serial.baud"
@@ -273,6 +249,8 @@ class Login:
             remedy = "the login has begun but not ended; if it is that slow, raise connect_timeout"
         elif console.state.is_starting and console.heard_at > console.state.last_seen(Event.SWITCHED_ON):
             remedy = "it has begun to boot; if it is that slow, raise boot_timeout"
+        elif self._user in console.last_text():  # its echo
+            remedy = "see what holds it, with `hil console`; if it is a boot loader, give its prompt under loader"
         cause = f"no shell answers on {console.config.port}. The console last showed:\n{console.last_text()}"
         return LinkLost(cause, remedy, board=console.board)
 
@@ -283,17 +261,16 @@ class LoaderCheck:
     def __init__(self, loader: LoaderConfig) -> None:
         self._loader = loader
         self._login: Login | None = None
-        self._checked_at: float | None = None
+        self._checked_at = -math.inf
 
     def boot_it_if_it_waits(self, console: Console) -> None:
         """Types only where that is safe: once, and again whenever a boot has ended at a prompt."""
         state = console.state
         if state.current is State.BOOT_LOADER:
-            may_wait = sign_of_line(console.line, self._loader.prompt) is not None
-            may_wait &= self._checked_at is None or self._checked_at < state.since
+            may_wait = shows_a_prompt(console, self._loader.prompt) and self._checked_at < state.since
         else:
-            may_wait = state.current is State.LOST and self._checked_at is None and not state.has_finished_booting
-        if may_wait and console.plugged_in and not keys_could_harm(console, self._loader):
+            may_wait = state.current is State.LOST and not self._login and not state.has_finished_booting
+        if may_wait and console.plugged_in and not keys_could_harm(console, self._loader.prompt):
             self._checked_at = time.monotonic()
             self._login = self._login or Login(console.claim(), self._loader, math.inf)
             self._login.leave_boot_loader()

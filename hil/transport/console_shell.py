@@ -32,6 +32,7 @@ _START_LOOP = (
 )
 _NO_FIT_SHELL = "busybox sh lacks"
 _LOOP_IDLE_LIMIT = 7.0
+_LEAST_ALLOWANCE = 0.1
 _ANSWER = 'r(){ echo "<$1:$2:$2:$2:$1>";}'
 _NEEDS_ESCAPE = re.compile(rb"[^A-Za-z0-9+/=._,-]")
 _UPLOAD_BYTES, _DOWNLOAD_BYTES, _SCRIPT_BYTES = 180, 144, 80  # sized so that most lines survive noise
@@ -63,6 +64,8 @@ class ConsoleShell:
         self._tools: dict[str, bool] = {}
         """Whether the board has each of those that have been needed."""
         self._deadline = float("inf")
+        self._allowance = _LEAST_ALLOWANCE
+        """Seconds that the board gets for a request, besides the line's time."""
         self._echoed_at, give_up = 0.0, time.monotonic() + timeout
         self._enter_loop(lambda: give_up)
         self._prepare_folder()
@@ -158,6 +161,7 @@ class ConsoleShell:
         number = next(self._numbers)
         request = _request(f'r {number} "$({command})"')
         answer = re.compile(rb"<%d:([^\s:]*):\1:\1:%d>" % (number, number))
+        begun = time.monotonic()
         for attempt in range(tries):
             if self.boot_id and self._console.state.is_starting:  # any key could stop the boot
                 self._answered_at = None
@@ -166,9 +170,14 @@ class ConsoleShell:
                 self._claim.write(b"\n" + _request(preamble))
             # After a lost line end, the board still holds the last request.
             self._claim.type(b"\n" * bool(attempt) + request)
-            wait = (len(request) + 600 + 8 * len(preamble)) * self._console.byte_time + 0.1 * 2**attempt
+            wait = (len(request) + 600 + 8 * len(preamble)) * self._console.byte_time + min(
+                self._allowance * 2**attempt, 3
+            )
             if found := answer.search(self._console.hear(answer.search, wait)):
                 self._answered_at = time.monotonic()
+                # On a slow board, requests that are repeated too soon pile up, and make it slower still.
+                thinking = self._answered_at - begun - (len(request) + len(found[0])) * self._console.byte_time
+                self._allowance = min(max(1.5 * thinking, self._allowance / 2, _LEAST_ALLOWANCE), 3)
                 self._console.state.note(Event.ANSWERED)
                 return found[1].decode()
             if time.monotonic() > self._deadline:

@@ -37,7 +37,8 @@ _STAMP = re.compile(r"\[ *\d+\.\d+\] ?(\[ *[TC]\d+\] ?)?")
 _KMSG_RECORD = re.compile(r"(\d+),\d+,(\d+),[^;]*;(.*)")
 _DMESG_RECORD = re.compile(r"<(\d+)>(.*)")
 _LOADER = r"^U-Boot (SPL |TPL )?\d|(stop|abort) autoboot|Autoboot(ing)? in \d|\x08\x08\x08 ?\d+ "
-_KERNEL_START = re.compile(r"^(Starting kernel|Booting Linux|Linux version \d)")
+_OTHER_COUNTDOWN = re.compile(r"(?i)(?=.*\b(any key|abort|boot script))(?=.*\b\d[\d.]* sec)")
+_KERNEL_START = re.compile(r"^(Starting kernel ?(\.\.\.|@|$)|Booting Linux|Linux version \d)")
 
 
 @dataclass
@@ -128,7 +129,8 @@ class ConsoleLog(_Messages):
 
     def is_printing(self, raw: bytes) -> None:
         """A line that has not ended yet, as a boot loader's countdown has not."""
-        if self._loader.search(raw.decode(errors="replace").lstrip("\r")):
+        line = raw.decode(errors="replace").lstrip("\r")
+        if self._loader.search(line) or (not self._state.is_up and _OTHER_COUNTDOWN.match(line)):
             self._state.note(Event.LOADER_SPOKE)
             self._tracing.clear()
 

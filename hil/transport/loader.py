@@ -1,34 +1,48 @@
 """A boot loader's prompt: stop the countdown, and run commands that are checked before and after."""
 
+import itertools
 import re
 import time
 from collections import Counter
+from dataclasses import dataclass
 from difflib import SequenceMatcher
 
+from hil.clock import Clock
 from hil.config.schema import LoaderConfig
 from hil.errors import ConfigError, LabError, LinkLost
 from hil.text import last_lines
 from hil.transport.board_state import Event
 from hil.transport.console import Claim
+from hil.transport.loader_errors import error_words
 from hil.transport.prompts import UNKNOWN_TO_U_BOOT
-from hil.transport.terminal import ERASE_LINE, INTERRUPT, LOOKS_LIKE_A_PROMPT, visible
+from hil.transport.terminal import ERASE_LINE, INTERRUPT, visible
 
 _TRIES = 20  # to get a line across whole
 _PIECE = 16  # a boot loader polls its UART, whose buffer may hold no more
 _KEY_PAUSE = 0.05
-_KEPT_OUTPUT = 2**20
+_KEPT_OUTPUT, _KEPT_ECHO = 2**20, 2**14
+_LINE_END = re.compile(rb"[\r\n]")
 # The answer cannot be asked for again, since `echo` has a status too. So it comes three times.
 _STATUS_QUERY, _STATUS = "echo s$?s s$?s s$?s", re.compile(r"\bs(\d+)s\b")
 _MAY_BE_UNFINISHED = re.compile(r"""['"]|\b(if|for|while|until) """)
-_ERROR_WORDS = re.compile(
-    r"(?<!\b0 )(?<!\bno )\b(errors|failures)\b(?![:=] ?0\b)|(?<!\bno )(?<!, 0 )\b(error|fail(s|ed|ure)?)\b(?![:=] ?0\b)"
-    r"|unknown command|usage:|retry count exceeded"
-    r"|\b(not (found|set|available|supported|\S*aligned)|no such|cannot|can't|could not|unable|invalid)\b"
-    r"|\b(abort(ed|ing)?|timed? ?out|exceeds|too (big|large|long)|outside|denied)\b"
-    r"|\bbad (data|magic|header|device|crc)|wrong image"
-    r"|\bno \S+( \S+)? (selected|found|available|present)|^\*\* |!= ",
-    re.IGNORECASE | re.MULTILINE,
+_PROMPT_END = re.compile(r"[#$>] ?$")
+_STARTS_A_KERNEL = re.compile(r"(^|[;&|])\s*(boot\w*|run|go|source|sysboot|pxe|dhcp)\b")
+_CRASH = re.compile(
+    r"data abort|prefetch abort|undefined instruction|Abort\" handler|Resetting CPU|Unhandled exception"
 )
+
+
+@dataclass(frozen=True)
+class LoaderCommand:
+    line: str
+    shown: str
+    """As a message may show it."""
+    timeout: float
+    silence: float
+    """How long it may print nothing."""
+    expect: str | None = None
+    resets: bool = False
+    """Whether it is meant to end by resetting the board."""
 
 
 class Loader:
@@ -38,6 +52,8 @@ class Loader:
         self._prompt = config.prompt.strip() if config.prompt else None
         self._has_status: bool | None = None
         self._line_is_empty = False
+        self._enter_key = b"\r"
+        self._round_trip = 0.0
         self.is_at_prompt = False
 
     def stop_countdown(self, since: float, timeout: float) -> None:
@@ -55,8 +71,8 @@ class Loader:
                 time.sleep(_KEY_PAUSE)
                 line = console.line.rstrip(f"{key} \a")
                 # Noise may have damaged the prompt, but only a prompt echoes the key.
-                was_echoed = key.isprintable() and visible(console.hear(bool, 0)) == key
-                if (was_echoed or self._could_be_the_prompt(line)) and self._renew_prompt(tries=3):
+                was_echoed = key.isprintable() and not visible(console.hear(bool, 0) or b"\n").strip(key)
+                if (was_echoed or self._could_be_the_prompt(line)) and self._renew_prompt(tries=4):
                     return
             console.hear(lambda _: state.last_seen(Event.LOADER_SPOKE) > since, _KEY_PAUSE)
         raise self._lost(
@@ -64,23 +80,20 @@ class Loader:
             "check the board's power and serial.baud; if it is not U-Boot, give its prompt and countdown under loader",
         )
 
-    def run(self, command: str, shown: str, timeout: float, silence: float) -> str:
-        """Returns its output. `shown` is the command as a message may show it.
-
-        If it starts a kernel or resets the board, it ends there, and `is_at_prompt` is false.
-        """
+    def run(self, command: LoaderCommand) -> str:
+        """Returns its output. If it starts a kernel or resets the board, it ends there, and `is_at_prompt` is false."""
         if self._has_status is None:
-            self._has_status = any(self._status() is not None for _ in range(3))
-        self._enter(command)
-        output = self._await_prompt(shown, timeout, silence)
+            self._try_the_line()
+        self._enter(command.line)
+        output, shown = self._await_prompt(command), command.shown
         if not self.is_at_prompt:
             return output
         problem = ""
         if self._has_status:
-            if (status := self._status()) is None:
+            if (status := _status_in(self._ask_status())) is None:
                 raise self._lost(f"the status of `{shown}` was damaged on the line", "check the serial cable")
             problem = f"ended with status {status}" if status else ""
-        elif words := error_words(output, command):
+        elif words := error_words(output, command.line, command.expect):
             problem = f"printed '{words}'"
         if problem:
             cause = f"the boot loader's `{shown}` {problem}:\n{last_lines(output)}"
@@ -104,100 +117,130 @@ class Loader:
         self.is_at_prompt = False
 
     def _could_be_the_prompt(self, line: str) -> bool:
-        return line.strip() == self._prompt if self._prompt else bool(LOOKS_LIKE_A_PROMPT.search(line))
+        return line.strip() == self._prompt if self._prompt else bool(_PROMPT_END.search(line))
+
+    def _try_the_line(self) -> None:
+        """Find out, with a harmless command, whether the loader has `$?`, and that one Enter runs it only once."""
+        for key in (b"\r", b"\n"):
+            self._enter_key = key
+            if f"\n{self._prompt}" not in (answer := self._ask_status()):
+                answers = itertools.chain([answer], (self._ask_status() for _ in range(2)))
+                self._has_status = any(_status_in(each) is not None for each in answers)
+                return
+        cause = "the line doubles each Enter, which would make the boot loader run every command twice"
+        raise LabError(cause, "turn off the translation of line ends in its console server", board=self._board)
 
     def _renew_prompt(self, tries: int) -> bool:
         """Drop what has been typed. Enter would not do: alone, it repeats U-Boot's last command."""
         console, before = self._console, None
-        for _ in range(tries):
+        for attempt in range(tries):
+            asked_at = time.monotonic()
             self._claim.type(INTERRUPT)
-            heard = console.hear(lambda heard: b"\n" in heard and self._could_be_the_prompt(console.line), 0.5)
-            line = console.line.strip() if b"\n" in heard and console.stays_quiet(console.pause) else ""
-            if line and line == (self._prompt or before):  # one that is learnt must come twice, in case of noise
+            wait = min(0.5 * 2**attempt, 2) + self._round_trip
+            heard = console.hear(lambda heard: b"\n" in heard and self._could_be_the_prompt(console.line), wait)
+            # A menu, whose every key may do something, draws more than one line.
+            if heard.count(b"\n") not in (1, 2) or not self._could_be_the_prompt(line := console.line.strip()):
+                continue
+            self._round_trip = time.monotonic() - asked_at
+            if console.stays_quiet(console.pause) and line == (self._prompt or before):  # twice, in case of noise
                 self._prompt, self._line_is_empty, self.is_at_prompt = line, True, True
                 return True
             before = line
         return False
 
-    def _enter(self, command: str, *, keep_status: bool = False) -> None:
+    def _enter(self, command: str) -> None:
         """Press Enter only once the echo shows that the loader has exactly this line."""
+        console = self._console
         for attempt in range(_TRIES):
-            if keep_status:  # Ctrl-C may change it; and what Ctrl-U could leave of this line does no harm
+            if command == _STATUS_QUERY:  # Ctrl-C may change the status; what Ctrl-U could leave does no harm
                 self._erase_line()
-            elif not (self._line_is_empty and self._console.line.strip() == self._prompt) and not self._renew_prompt(8):
+            elif not (self._line_is_empty and console.line.strip() == self._prompt) and not self._renew_prompt(8):
                 raise self._lost("the boot loader does not answer", "check the board's power and the serial cable")
             self._line_is_empty = False
-            if self._is_echoed(command.encode(), max(_PIECE >> attempt // 2, 1)):
-                self._claim.type(b"\r")
-                if re.search(rb"[\r\n]", self._console.hear(lambda heard: re.search(rb"[\r\n]", heard), 2)):
+            if (echo := self._echo_of(command.encode(), max(_PIECE >> attempt // 2, 1))) == command:
+                self._claim.type(self._enter_key)
+                if _LINE_END.search(console.hear(_LINE_END.search, 2 + self._round_trip)):
                     return
+            elif "\a\a" in echo:
+                cause = f"a command of {len(command)} characters is too long for the boot loader"
+                raise ConfigError(cause, "split it into several steps", board=self._board)
+            elif "\n" in echo and command != _STATUS_QUERY:
+                raise self._lost("noise may have entered part of a command", "check the serial cable")
         cause = f"the boot loader's echo of a command was wrong {_TRIES} times, so hil did not enter it"
         raise self._lost(cause, "check the serial cable; if the UART drops bytes, set serial.char_delay")
 
     def _erase_line(self) -> None:
         if not self._line_is_empty:
             self._claim.type(ERASE_LINE)
-            time.sleep(self._console.pause + 3 * len(_STATUS_QUERY) * self._console.byte_time)
+            Clock().wait_until(lambda: not self._claim.take(self._console.pause + self._round_trip), 5)
 
-    def _is_echoed(self, line: bytes, piece: int) -> bool:
-        console, wait = self._console, 0.3 + 3 * piece * self._console.byte_time
+    def _echo_of(self, line: bytes, piece: int) -> str:
+        """It stops typing at the first piece that does not come back."""
+        echo = b""
         self._claim.type(b"")
         for end in range(piece, len(line) + piece, piece):
             self._claim.write(line[end - piece : end])
             typed = line[:end].decode(errors="replace")
-            echo = visible(console.hear(lambda heard, typed=typed: len(visible(heard)) >= len(typed), wait))  # type: ignore[misc]
-            if "\a\a" in echo:
-                cause = f"a command of {len(line)} characters is too long for the boot loader"
-                raise ConfigError(cause, "split it into several steps", board=self._board)
-            if echo != typed:
-                return False
-        return True
+            while len(visible(echo)) < len(typed) and len(echo) < _KEPT_ECHO and (more := self._take_echo()):
+                echo += more
+            if visible(echo) != typed:
+                return visible(echo + self._claim.take(self._console.pause))
+        return visible(echo)
 
-    def _await_prompt(self, shown: str, timeout: float, silence: float) -> str:
-        console, begun, output = self._console, time.monotonic(), b""
+    def _take_echo(self) -> bytes:
+        return self._claim.take(0.3 + 2 * self._round_trip + 3 * self._console.byte_time)
+
+    def _await_prompt(self, command: LoaderCommand) -> str:
+        console, state, begun, output = self._console, self._state, time.monotonic(), b""
         countdown = (self._config.countdown or "stop autoboot").encode()
         while True:
             output = (output + self._claim.take(console.pause))[-_KEPT_OUTPUT:]
             if self._has_prompted():
-                self._line_is_empty = True
                 return visible(output + self._claim.take(0)).rpartition("\n")[0]
-            has_restarted = countdown in output[-4096:] and self._state.last_seen(Event.LOADER_SPOKE) > begun
-            if self._state.last_seen(Event.KERNEL_STARTED) > begun or has_restarted:
-                self.is_at_prompt = False
-                if has_restarted and not re.search(rb"(?i)resetting|rebooting", output) and shown != "reset":
-                    raise self._lost(f"the board restarted during `{shown}`", "check its power")
-                return visible(output)
-            if console.line == "> " and _MAY_BE_UNFINISHED.search(shown) and console.stays_quiet(0.5):
-                raise ConfigError(
-                    f"the boot loader waits for more after `{shown}`", "close its quotes", board=self._board
-                )
-            if time.monotonic() > min(begun + timeout, max(begun, console.heard_at) + silence):
-                self._claim.type(INTERRUPT)
-                cause = f"`{shown}` did not end within {time.monotonic() - begun:.0f} s"
-                raise self._lost(cause, "check the board's power; if the step needs longer, give it a timeout")
+            has_restarted = state.last_seen(Event.LOADER_SPOKE) > begun
+            if state.last_seen(Event.KERNEL_STARTED) > begun or (has_restarted and countdown in output[-4096:]):
+                return self._left_the_prompt(command, visible(output), has_restarted=has_restarted)
+            if console.line == "> " and _MAY_BE_UNFINISHED.search(command.line) and console.stays_quiet(0.5):
+                cause = f"the boot loader waits for more after `{command.shown}`"
+                raise ConfigError(cause, "close its quotes", board=self._board)
+            if time.monotonic() > min(begun + command.timeout, max(begun, console.heard_at) + command.silence):
+                cause = f"`{command.shown}` did not end within {time.monotonic() - begun:.0f} s"
+                remedy = "if the step needs longer, give it a timeout"
+                if self._renew_prompt(2):
+                    raise LabError(f"{cause}:\n{last_lines(visible(output))}", remedy, board=self._board)
+                raise self._lost(cause, f"check the board's power; {remedy}")
+
+    def _left_the_prompt(self, command: LoaderCommand, output: str, *, has_restarted: bool) -> str:
+        self.is_at_prompt = False
+        if crash := _CRASH.search(output):
+            cause = f"the boot loader crashed in `{command.shown}`:\n{last_lines(output[crash.start() :][:600])}"
+            raise LinkLost(cause, "check that command's addresses and sizes", board=self._board)
+        if not (command.resets if has_restarted else _STARTS_A_KERNEL.search(command.line)):
+            remedy = "check its power; if the step is meant to reset it, give it reboots: true"
+            raise self._lost(f"the board restarted during `{command.shown}`", remedy)
+        return output
 
     def _has_prompted(self) -> bool:
         console, prompt = self._console, self._prompt or ""
-        line = console.line.strip()
-        if line == prompt:
-            return console.stays_quiet(console.pause) and console.line.strip() == prompt
-        # It may follow output that has no line end, or be damaged.
+        if (line := console.line.strip()) == prompt:
+            self._line_is_empty = console.stays_quiet(console.pause) and console.line.strip() == prompt
+            return self._line_is_empty
+        # It may be damaged, or follow output that has no line end. Then only its echo tells it from that output.
         is_like_it = len(line) <= len(prompt) + 1 and SequenceMatcher(None, line, prompt).ratio() >= 0.4
-        return (line.endswith(prompt) or is_like_it) and time.monotonic() > console.heard_at + 1
+        if not (line.endswith(prompt) or is_like_it) or time.monotonic() < console.heard_at + 1:
+            return False
+        self._claim.write(b" ")
+        return console.hear(bool, 1 + self._round_trip).strip(b" ") == b"" and time.monotonic() < console.heard_at + 1
 
-    def _status(self) -> int | None:
-        """None if the loader has no `$?`, or the answer is unreadable."""
-        self._enter(_STATUS_QUERY, keep_status=True)
-        copies = Counter(_STATUS.findall(self._await_prompt("echo", 10, 10)))
-        return next((int(status) for status, count in copies.items() if count > 1), None)
+    def _ask_status(self) -> str:
+        self._enter(_STATUS_QUERY)
+        return self._await_prompt(LoaderCommand(_STATUS_QUERY, "echo", 10, 10))
 
     def _lost(self, cause: str, remedy: str) -> LinkLost:
         self.is_at_prompt = False
         return LinkLost(f"{cause}. The console last showed:\n{self._console.last_text()}", remedy, board=self._board)
 
 
-def error_words(output: str, command: str) -> str:
-    """A file's name that the loader repeats is no error."""
-    for argument in command.split()[1:]:
-        output = output.replace(f"'{argument}'", "")
-    return found[0].strip() if (found := _ERROR_WORDS.search(output)) else ""
+def _status_in(answer: str) -> int | None:
+    """None if the loader has no `$?`, or the answer is unreadable."""
+    return next((int(status) for status, count in Counter(_STATUS.findall(answer)).items() if count > 1), None)

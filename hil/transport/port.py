@@ -136,6 +136,8 @@ def _cannot_open(board: str, config: SerialConfig, error: Exception) -> LabError
         cause = f"cannot open serial port {port}: {error}"
         if "RFC2217" in str(error):
             return LabError(cause, "for a raw or plain telnet port, write socket://", board=board)
+        if "option 'control'" in str(error):
+            return LabError(cause, "its port has no modem lines: add ?ign_set_control to the URL", board=board)
         return LinkLost(cause, "check the console server and serial.port", board=board)
     number = getattr(error, "errno", None)
     if number == errno.EACCES:

@@ -33,6 +33,7 @@ class SshShell:
 
     def __init__(self, board: str, config: BoardConfig, ssh: SshConfig, timeout: float, *, is_reflashed: bool) -> None:
         self._board, self._silence, self._exports = board, config.silence_timeout, exports(config.env)
+        self._has_run_a_command = False
         self._transports = log_in(board, route(ssh), timeout, self._silence, is_reflashed=is_reflashed)
 
     def close(self) -> None:
@@ -63,7 +64,9 @@ class SshShell:
                     if len(out) + len(err) > MAX_OUTPUT:
                         raise too_much_output(self._board)
             except LinkLost:
-                raise
+                if self._has_run_a_command or not streams[0].chatter.strip() or streams[0].first is not None:
+                    raise
+                raise self._runs_no_command(streams[0].chatter) from None
             except BaseException as error:
                 if streams[0].first is None:
                     raise self._no_shell(streams[0].chatter) if isinstance(error, Overdue) else error from None
@@ -74,7 +77,7 @@ class SshShell:
             channel.status_event.wait(GRACE)
         if streams[0].first is None:
             raise self._runs_no_command(streams[0].chatter + streams[1].chatter)
-        status = streams[0].last
+        self._has_run_a_command, status = True, streams[0].last
         return Completed(128 + 9 if status is None else status, bytes(out), bytes(err))
 
     def open_hub(self, path: str, prefix: str, tag: str) -> Pipe | None:
@@ -128,6 +131,8 @@ class SshShell:
                 channel = self._transports[-1].open_session(window_size=_RECEIVE_WINDOW)
                 with suppress(paramiko.SSHException):  # it also raises if the server has answered and closed at once
                     channel.exec_command(_READ_SCRIPT)
+        except paramiko.ChannelException as error:
+            raise self._runs_no_command(error.text.encode()) from error
         except SSH_ERRORS as error:
             raise self._lost("it does not answer") from error
         channel.settimeout(self._silence)
@@ -165,8 +170,8 @@ class SshShell:
         return self._runs_no_command(chatter) if chatter.strip() else self._lost("it does not answer")
 
     def _runs_no_command(self, chatter: bytes) -> LabError:
+        said = last_lines(((self._transports[-1].get_banner() or b"") + chatter).decode(errors="replace"))
         self.close()
-        said = last_lines(chatter.decode(errors="replace"))
         cause = f"the SSH server accepts the login, but runs no command. It said:\n{said}"
         return refusal(self._board, cause, "give ssh.user a shell and no forced command; `ssh HOST true` must work")
 

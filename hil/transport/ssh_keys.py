@@ -1,6 +1,8 @@
 """The keys and passwords that a login offers, in order."""
 
+import os
 import re
+import socket
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from functools import partial
@@ -14,7 +16,10 @@ from hil.transport.ssh_route import Hop
 
 Way = tuple[str, Callable[[], object]]
 """Its description, and a function that tries it."""
+Offer = Callable[[paramiko.PKey], None]
 
+_AGENT_TIME = 3
+_LIST_KEYS = b"\0\0\0\x01\x0b"  # SSH_AGENTC_REQUEST_IDENTITIES
 _KEY_ERRORS = (
     *(paramiko.SSHException, OSError, EOFError, ValueError, TypeError),
     *(UnsupportedAlgorithm, paramiko.pkey.UnknownKeyType),
@@ -47,37 +52,67 @@ def ways_to_log_in(
             if "keyboard-interactive" in refusal.allowed_types:
                 transport.auth_interactive(hop.user, dialogue)
 
-    if hop.key:
-        yield from _ways_with(hop.key, _named_key(board, hop), hop, transport)
+    def with_key(key: paramiko.PKey) -> None:
+        # A server may want both, and then lists what is still to come.
+        if {"password", "keyboard-interactive"} & set(transport.auth_publickey(hop.user, key)) and hop.password:
+            with_password()
+
+    if hop.key and (named := _named_key(hop)):
+        yield from _ways_with(f"key {hop.key}", named, hop, with_key)
+    elif hop.key:
+        yield from _ways_through_the_agent(board, hop, with_key)
     if hop.password:
         yield "the password", with_password
     yield "no password", partial(transport.auth_none, hop.user)
     if hop.key:
         return
-    listed = _listed_keys(hop.identities)
-    with suppress(paramiko.SSHException), closing(paramiko.Agent()) as agent:
-        # A server hangs up after a few wrong keys, so those that the configuration names come first.
-        for key in sorted(agent.get_keys(), key=lambda key: key.get_base64() not in listed):
-            if key.get_base64() in listed or not hop.identities_only:
-                yield f"agent key {key.fingerprint}", partial(transport.auth_publickey, hop.user, key)
+    yield from _ways_through_the_agent(board, hop, with_key)
     for path in hop.identities:
         with suppress(*_KEY_ERRORS):
-            yield from _ways_with(path, paramiko.PKey.from_path(path), hop, transport)
+            yield from _ways_with(f"key {path}", paramiko.PKey.from_path(path), hop, with_key)
     if not hop.password:
         yield "an empty password", with_password
 
 
-def _ways_with(path: Path, key: paramiko.PKey, hop: Hop, transport: paramiko.Transport) -> Iterator[Way]:
-    """With each certificate, and then plainly: dropbear, for one, knows no certificates."""
-    attempt = partial(transport.auth_publickey, hop.user, key)
+def _ways_through_the_agent(board: str, hop: Hop, offer: Offer) -> Iterator[Way]:
+    """With `ssh.key`, which could not be read, just the agent's copy of that."""
+    listed, has_offered = _listed_keys([hop.key] if hop.key else hop.identities), False
+    if _agent_answers():
+        with suppress(paramiko.SSHException), closing(paramiko.Agent()) as agent:
+            # A server hangs up after a few wrong keys, so those that the configuration names come first.
+            for key in sorted(agent.get_keys(), key=lambda key: key.get_base64() not in listed):
+                if key.get_base64() in listed or not (hop.identities_only or hop.key):
+                    has_offered = True
+                    yield from _ways_with(f"agent key {key.fingerprint}", key, hop, offer)
+    if hop.key and not has_offered:
+        raise ConfigError(
+            f"cannot read a private key from {hop.key}",
+            "name the private file, not the .pub; for an encrypted key, give its passphrase as ssh.password",
+            board=board,
+        )
+
+
+def _agent_answers() -> bool:
+    """paramiko would wait for ever for one that does not."""
+    with suppress(OSError, KeyError), socket.socket(socket.AF_UNIX) as agent:
+        agent.settimeout(_AGENT_TIME)
+        agent.connect(os.environ["SSH_AUTH_SOCK"])
+        agent.sendall(_LIST_KEYS)
+        return bool(agent.recv(2**16))
+    return False
+
+
+def _ways_with(name: str, key: paramiko.PKey, hop: Hop, offer: Offer) -> Iterator[Way]:
+    """With each certificate of this key, and then plainly: dropbear, for one, knows no certificates."""
     if key.public_blob:  # paramiko has found one beside the key
-        yield f"the certificate of key {path}", attempt
+        yield f"the certificate of {name}", partial(offer, key)
     for certificate in hop.certificates:
         with suppress(*_KEY_ERRORS):
             key.load_certificate(str(certificate))
-            yield f"certificate {certificate}", attempt
+            if key.public_blob and key.asbytes()[-32:] in key.public_blob.key_blob:
+                yield f"certificate {certificate}", partial(offer, key)
     key.public_blob = None
-    yield f"key {path}", attempt
+    yield name, partial(offer, key)
 
 
 def _listed_keys(identities: list[Path]) -> set[str]:
@@ -90,12 +125,8 @@ def _listed_keys(identities: list[Path]) -> set[str]:
     return listed
 
 
-def _named_key(board: str, hop: Hop) -> paramiko.PKey:
+def _named_key(hop: Hop) -> paramiko.PKey | None:
     for passphrase in (None, hop.password.encode()):
         with suppress(*_KEY_ERRORS):
             return paramiko.PKey.from_path(str(hop.key), passphrase)  # type: ignore[arg-type]  # it needs bytes
-    raise ConfigError(
-        f"cannot read a private key from {hop.key}",
-        "name the private file, not the .pub; for an encrypted key, give its passphrase as ssh.password",
-        board=board,
-    )
+    return None

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import paramiko
+from paramiko.common import OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
 
 from hil.errors import LabError, LinkLost
 from hil.text import last_lines
@@ -45,7 +46,7 @@ def log_in(
             dial = partial(_dial, board, hop, transports[-1] if transports else None, silence)
             transports.append(_handshake(board, hop, dial, policy, deadline))
             policy.check(transports[-1].get_remote_server_key(), may_be_new=is_reflashed and count == len(hops))
-            _authenticate(board, hop, transports[-1], deadline)
+            _authenticate(board, hop, transports[-1], deadline, is_a_jump_host=count < len(hops))
     except BaseException:
         for transport in reversed(transports):
             transport.close()
@@ -60,6 +61,11 @@ def _dial(board: str, hop: Hop, through: paramiko.Transport | None, silence: flo
         if hop.proxy_command:
             return Proxy(hop.proxy_command)
         connection = socket.create_connection((hop.host, hop.port), timeout)
+    except paramiko.ChannelException as error:
+        cause = f"the jump host cannot reach {hop}: {error.text}"
+        if error.code == OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED:
+            raise LabError(cause, "allow TCP forwarding on the jump host", board=board) from error
+        raise LinkLost(cause, "check the board's power and network cable", board=board) from error
     except (*SSH_ERRORS, UnicodeError) as error:
         raise LinkLost(
             f"cannot reach {hop}: {getattr(error, 'strerror', None) or error}",
@@ -104,7 +110,9 @@ def _handshake(
     )
 
 
-def _authenticate(board: str, hop: Hop, transport: paramiko.Transport, deadline: float) -> None:
+def _authenticate(
+    board: str, hop: Hop, transport: paramiko.Transport, deadline: float, *, is_a_jump_host: bool
+) -> None:
     version = re.search(r"dropbear_(\d+\.\d+)", transport.remote_version)
     lacks_sha2 = bool(version and float(version[1]) < 2020.79)
     if lacks_sha2:
@@ -124,6 +132,10 @@ def _authenticate(board: str, hop: Hop, transport: paramiko.Transport, deadline:
     said = "\n".join([(transport.get_banner() or b"").decode(errors="replace"), *dialogue.unanswered]).strip()
     cause = f"{hop} refused the login of {hop.user} (tried: {', '.join(tried)})"
     remedy = "check ssh.user, and ssh.password or ssh.key"
+    if is_a_jump_host:
+        remedy = "give that jump host a User and an IdentityFile in ~/.ssh/config; it gets no password"
+    elif not transport.is_active() and sum("agent key" in each for each in tried) > 2:
+        remedy = "it hung up, maybe after too many of the agent's keys: set ssh.key, or IdentitiesOnly"
     if lacks_sha2:
         remedy += f". {transport.remote_version} takes RSA keys only from paramiko 4: {_OLD_SERVER}"
     raise refusal(board, f"{cause}. It said:\n{last_lines(said)}" if said else cause, remedy)

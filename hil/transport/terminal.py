@@ -2,16 +2,16 @@
 
 import re
 
-INTERRUPT, ERASE_LINE, RESUME_OUTPUT = b"\x03", b"\x15", b"\x11"
+INTERRUPT, END_OF_INPUT, ERASE_LINE, RESUME_OUTPUT = b"\x03", b"\x04", b"\x15", b"\x11"
 CURSOR_REPORT = b"\x1b[24;80R"
-LOOKS_LIKE_A_PROMPT = re.compile(r"[#$%>\u276f\u00bb] ?$")
 
 _KERNEL_LINE = re.compile(rb"\[ *\d+\.\d+\] [^\n]*(\n|$)")
 _UNSEEN = re.compile(
     rb"\x1b\[[0-?]*[ -/]*[@-~]"  # colours and cursor movements
     rb"|\x1b[\]P_k][^\x07\x1b\n]*(\x07|\x1b\\)"  # window titles and the like
-    rb"|\x1b[ -/]*[0-~]|[\r\x00\x01\x02\x0e\x0f]"
+    rb"|\x1b[ -/]*[0-~]|[\x00\x01\x02\x0e\x0f]"
 )
+_RETURN = re.compile(rb"\n\r+|\r+\n?")
 _REPLIES = {
     b"H\x1b[6n": CURSOR_REPORT,  # after a move to the far corner, which is how a program measures the screen
     b"C\x1b[6n": CURSOR_REPORT,
@@ -26,8 +26,8 @@ _QUERY = re.compile(b"|".join(map(re.escape, _REPLIES)))
 
 
 def visible(heard: bytes) -> str:
-    """Without the kernel's lines, wherever they landed, and without terminal sequences."""
-    return _UNSEEN.sub(b"", _KERNEL_LINE.sub(b"", heard)).decode(errors="replace")
+    """Without the kernel's lines, wherever they landed, and without terminal sequences. A return begins a line."""
+    return _RETURN.sub(b"\n", _UNSEEN.sub(b"", _KERNEL_LINE.sub(b"", heard))).decode(errors="replace")
 
 
 def replies_to(heard: bytes) -> list[bytes]:

@@ -109,10 +109,10 @@ class Installer:
         try:
             self._restart()
         except DidNotBoot as failure:
-            error = failure.error
-            if isinstance(error, KernelPanic | Stuck) or not self._bench.real_boards[error.board].config.power:
+            board = self._bench.real_boards[failure.error.board]
+            if isinstance(failure.error, KernelPanic | Stuck) or not board.config.power:
                 raise
-            self._notify(f"{error.board} has not come up. Restarting the bench once more.")
+            self._notify(f"{board.name} has not come up. Restarting the bench once more.")
             self._restart()
 
     def _restart(self) -> None:

@@ -16,13 +16,15 @@ from hil.config.written import as_written, without_values
 from hil.errors import ConfigError, KernelPanic, LabError, LinkLost
 from hil.text import last_lines
 from hil.transport.board_state import Event
+from hil.transport.loader import LoaderCommand
 
 TIMEOUT = 600
 LOADER_SILENCE = 120
 """Seconds for which a loader's step with no timeout of its own may print nothing, as while it erases flash."""
 _NOT_FOUND = (126, 127)
 _ENDS_IN_A_REBOOT = re.compile(r"(^|[;&\n])\s*(/sbin/)?reboot( -\w+)*\s*$")
-_USUAL_BOOTS = ("boot", "run bootcmd", "reset")
+_ENDS_IN_A_RESET = re.compile(r"(^|[;&])\s*reset$")
+_USUAL_BOOTS = ("boot", "run bootcmd")
 
 
 class DidNotBoot(Exception):
@@ -73,7 +75,7 @@ class Steps:
         if step.host:
             return self._run_on_host(step.host, timeout)
         if step.loader:
-            return self._run_in_loader(step.loader, timeout, step.timeout or LOADER_SILENCE, is_last_on_board)
+            return self._run_in_loader(step, is_last_on_board=is_last_on_board)
         self._reach()
         self._is_under_way, output = True, ""
         if step.put:
@@ -118,17 +120,16 @@ class Steps:
             raise DidNotBoot(error) from error
         return output
 
-    def _run_in_loader(self, command: str, timeout: float, silence: float, is_last_on_board: bool) -> str:
-        board, self._is_under_way = self.board, True
+    def _run_in_loader(self, step: InstallStep, *, is_last_on_board: bool) -> str:
+        board, command, self._is_under_way = self.board, step.command, True
         loader = board.loader if board.loader and board.loader.is_at_prompt else enter_loader(board)
         board.log.write(f"loader: {as_written(command)}")
-        begun = time.monotonic()
-        output = loader.run(command.strip(), as_written(command).strip(), timeout, silence)
-        if (
-            board.state.last_seen(Event.KERNEL_STARTED) > begun
-            and is_last_on_board
-            and command.strip() not in _USUAL_BOOTS
-        ):
+        begun, line = time.monotonic(), command.strip()
+        waits = (step.timeout or TIMEOUT, step.timeout or LOADER_SILENCE)
+        resets = step.reboots or bool(_ENDS_IN_A_RESET.search(line))
+        output = loader.run(LoaderCommand(line, as_written(command).strip(), *waits, step.expect, resets))
+        has_started_a_kernel = board.state.last_seen(Event.KERNEL_STARTED) > begun and not resets
+        if has_started_a_kernel and is_last_on_board and line not in _USUAL_BOOTS:
             raise ConfigError(
                 f"`{as_written(command)}` has started a kernel, which the restart after the last step would discard",
                 "end with a step that puts the build where the board boots from by itself",
