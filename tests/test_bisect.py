@@ -9,9 +9,10 @@ import pytest
 
 import hil
 from hil.bisect.odds import passes_needed
-from hil.bisect.rounds import Failure, Round
+from hil.bisect.rounds import Failure, Round, rounds_of
 from hil.bisect.search import Obstacle, Search
 from hil.clock import Clock
+from hil.results.model import Attempt, Run
 from hil.verdict.parties import Party
 from tests.conftest import hil_command, run_hil, write_tests
 from tests.support.builds import build, by_the_host, installs, with_steps
@@ -101,6 +102,26 @@ def test_good_end_that_passed_by_luck_is_moved_back():
     assert list(MadeUp("ggbbbbbb").search(6, 5, 3, 0).suspects) == [2]
 
 
+@pytest.mark.parametrize(
+    ("one", "other", "are_alike"),
+    [
+        ("assert 1 == 0", "assert 127 == 0", False),
+        ("assert 17 == 0", "assert 18 == 0", True),  # the builds' own numbers
+        ("assert 2.17 < 2.1", "assert 2.3 < 2.1", True),
+        ("assert 'BUG-g77ab01c' == ''", "assert 'BUG-gfe01a' == ''", True),
+        ("assert 'slow' == ''", "assert 'absent' == ''", False),
+        ("assert x\n  at test.py:1", "assert x\n  at test.py:2", False),
+    ],
+)
+def test_which_failures_are_alike(one, other, are_alike):
+    seen = []
+    for name, message in (("b17", one), ("b18", other)):
+        attempt = Attempt(id="t", outcome="failed", message=message)
+        run = Run(format=1, target="boards", bench="desk", complete=True, build=name, tests=[attempt])
+        seen.append(rounds_of(run)[0].failures[0].model_dump(exclude={"message"}))
+    assert (seen[0] == seen[1]) == are_alike
+
+
 TESTS = """
 import random
 def firmware(): return open('rc/running').read()
@@ -154,6 +175,9 @@ def test_builds_of_past_nights(builds):
 
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "First bad build: b2"), done.output
     assert installs()[4:] == ["b1", "b2", "b3"]
+    build("b2", "good again")
+    done = run_hil("bisect", "test_own.py::test_steady", "--history", "history")
+    assert done.stdout.splitlines()[-1] == "First bad build is one of: b2, b3" and "changed since" in done.stdout
 
 
 def test_wrong_test_name_installs_nothing(builds):

@@ -51,7 +51,13 @@ def test_bench_is_installed_booted_eps_first_and_named(lab, ways, power):
 @given(st.text(" '\"\\$`(){}#;*\nab", min_size=1))
 def test_path_stays_text_however_a_command_quotes_it(name):
     found = Build(Path("/x") / name)
-    for command in ("printf %s @", 'printf %s "@"', "printf %s '@'", '# it\'s\nprintf %s "$(printf %s. "@")"'):
+    for command in (
+        "printf %s @",
+        'printf %s "@"',
+        "printf %s '@'",
+        'printf %s "`printf %s. @`"',
+        '# it\'s\nprintf %s "$(printf %s. "@")"',
+    ):
         before, after = command.split("@")
         line = before + found.as_word_after(before) + after
         assert subprocess.check_output(["sh", "-c", line], text=True).removesuffix(".") == str(found.folder)
@@ -77,12 +83,18 @@ def test_build_is_installed_again_only_if_the_boards_may_lack_it(lab):
 
 
 def test_another_value_of_a_variable_is_another_install_and_is_not_shown(lab, monkeypatch):
-    lab.write({"rc": with_steps(lab, lambda _: [{"host": "echo ${FLAVOUR} >>installs"}], ways="ssh")[1]})
+    lab.write(
+        {
+            "rc": with_steps(
+                lab, lambda _: [{"host": "echo ${FLAVOUR}|tee -a installs", "expect": "${FLAVOUR}"}], ways="ssh"
+            )[1]
+        }
+    )
     assert run_tests("def test_a(rc): pass")[0] == 0
     assert "FLAVOUR}, which is not set" in install("one").output
     for flavour in ("debug-hunter2", "release", "release"):
         monkeypatch.setenv("FLAVOUR", flavour)
-        assert flavour not in install("one").output
+        assert (done := install("one")).returncode == 0 and flavour not in done.output
     assert installs() == ["debug-hunter2", "release"]
 
 
@@ -104,7 +116,8 @@ def test_install_that_was_cut_short_is_made_again(lab, ending):
     ("firmware", "text"), [("panic", "No working init"), ("damaged", "Bad Data CRC"), ("hang", "Starting kernel")]
 )
 def test_build_that_does_not_boot_fails_and_is_undone(lab, firmware, text):
-    board, entry = with_steps(lab, through_the_loader, boot_timeout=4, connect_timeout=2)
+    needs_power = firmware != "damaged"  # which leaves the board at its loader's prompt
+    board, entry = with_steps(lab, through_the_loader, boot_timeout=4, connect_timeout=2, power=needs_power)
     lab.write({"rc": entry})
     install("good")
 
@@ -143,7 +156,27 @@ def test_one_boot_that_the_lab_spoils_fails_no_build(lab):
     install("good")
     fates = ["login", "nothing"]
     board.on_boot = lambda: setattr(board, "boots_to", fates.pop())
-    assert install("new").returncode == 0 and not fates
+    assert run_tests("def test_a(rc): pass", "--build", build("new")) == (0, ["passed"]) and not fates
+    assert "only at the second try" in results("out")["notes"][0]
+
+
+def test_panic_of_a_board_that_got_no_install_is_not_the_builds(lab):
+    ep, ep_entry = lab.whole_board("ep0", power=True)
+    ep.boots_to = "panic"
+    lab.write({"rc": with_steps(lab, by_the_host, ways="ssh")[1], "ep0": ep_entry})
+    assert install("new").returncode == 3
+
+
+def test_other_files_for_the_same_bench_keep_its_notes_true(lab):
+    _, entry = with_steps(lab, by_the_host)
+    for name, left_out in (("one", "serial"), ("two", "ssh"), ("one", "serial")):
+        lab.write({"rc": entry | {left_out: None, "version": None}})
+        install(name)
+    lab.write({"rc": entry | {"install": None}})
+    install("only an sdk")
+    lab.write({"rc": entry})
+
+    assert install("bad", "panic").returncode == 1 and installs() == ["one", "two", "one", "bad", "one"]
 
 
 def test_no_test_runs_after_an_install_that_failed(lab):
@@ -159,6 +192,7 @@ def test_no_test_runs_after_an_install_that_failed(lab):
         ({"host": 'cp "${HIL_BUILD}/lost.img" /srv'}, "lost.img, which does not exist"),
         ({"host": "dd if=${HIL_BUILD}/*.img of=x"}, "*.img, which does not exist"),
         ({"put": {"file": "${HIL_BUILD}/lost.img", "to": "x"}}, "lost.img, which does not exist"),
+        ({"host": "./flash.sh now"}, "flash.sh, which does not exist"),
         ({"loader": "boot"}, "needs a console"),
         ({"host": "a", "board": "b"}, "exactly one of"),
         ({"loader": "one\ntwo"}, "one line"),
@@ -183,6 +217,16 @@ def test_steps_may_make_files_and_use_the_loaders_variables(lab):
     ]
     lab.write({"rc": with_steps(lab, lambda _: steps)[1]})
     assert install("new").returncode == 0
+
+
+def test_file_that_a_step_unpacks_is_looked_for_before_the_board_is_touched(lab):
+    steps = [{"host": "mkdir -p out; tar xf ${HIL_BUILD}/fw.tar -C out"}, {"put": {"file": "out/firmware", "to": "x"}}]
+    board, entry = with_steps(lab, lambda _: steps, ways="ssh")
+    lab.write({"rc": entry})
+    for name, member in (("empty", "--files-from=/dev/null"), ("whole", "firmware")):
+        subprocess.run(["tar", "cf", "fw.tar", member], cwd=build(name), check=True)
+    assert install("empty").returncode == 2 and not board.server.connections
+    assert install("whole").returncode == 0
 
 
 def test_step_that_reboots_is_waited_for_with_the_power_on(lab):

@@ -1,5 +1,7 @@
 """The dialogue with a boot loader, on a scripted console."""
 
+import time
+
 import pytest
 
 import hil
@@ -106,6 +108,39 @@ def test_other_loader_is_driven_by_its_settings_and_named_without_them(lab):
     assert board.running.read_text() == "new"
 
 
+@pytest.mark.parametrize(
+    ("words", "error"), [("data abort\r\nresetting ...", "crashed in"), ("resetting ...", "restarted")]
+)
+def test_restart_that_no_step_asks_for_is_no_success(lab, words, error):
+    board, entry = with_steps(lab, through_the_loader)
+
+    def restart_instead(data):
+        if b"written" not in data:
+            return data
+        board.reboot()
+        return f"\r\n{words}\r\n".encode()
+
+    board.console.damage = restart_instead
+    with pytest.raises(hil.LabError, match=error):
+        install(lab, entry)
+
+
+def test_line_that_doubles_a_return_runs_nothing_twice(lab):
+    board, entry = with_steps(lab, through_the_loader)
+    feed = board.loader.feed
+    board.loader.feed = lambda keys: feed(keys.replace(b"\r", b"\r\n"))
+    install(lab, entry)
+    assert commands(board) == ["load new.img", "write 800"]
+
+
+def test_distant_console(lab):
+    board, entry = with_steps(lab, through_the_loader, boot_timeout=30)
+    feed = board.loader.feed
+    board.loader.feed = lambda keys: (keys and time.sleep(0.45)) or feed(keys)
+    install(lab, entry)
+    assert commands(board) == ["load new.img", "write 800"]
+
+
 def test_kernel_that_is_only_in_ram_is_refused(lab):
     _, entry = with_steps(lab, lambda _: [{"loader": "bootm"}])
     with pytest.raises(hil.ConfigError, match="the restart after the last step would discard"):
@@ -135,7 +170,7 @@ def test_power_cut_in_the_middle_starts_the_steps_again(lab):
 
 
 @pytest.mark.parametrize("ways", ["ssh serial", "serial"])
-@pytest.mark.parametrize("prompt", ["=> ", "Vendor # "])
+@pytest.mark.parametrize("prompt", ["=> ", "Vendor: "])
 @pytest.mark.parametrize("left_behind", [b"echo once\r", b"write 0"], ids=["repeatable", "half-typed"])
 def test_board_found_at_the_prompt_is_booted_and_nothing_else(lab, ways, prompt, left_behind):
     board, entry = lab.whole_board(ways=ways, connect_timeout=2)

@@ -21,7 +21,7 @@ BASH = "PS1=$PROMPT bash --norc -i"
 
 
 def says_hello(lab, console):
-    with hil.connect(lab.write({"rc": lab.board(console, boot_timeout=10)}), "desk") as bench:
+    with hil.connect(lab.write({"rc": lab.board(console, boot_timeout=30, connect_timeout=30)}), "desk") as bench:
         return bench.rc.run("echo hello").stdout == "hello\n"
 
 
@@ -37,10 +37,11 @@ ASKS_FOR_THE_SIZE = r"""PROMPT_COMMAND='printf "\e[999C\e[6n"; read -rsd R' """
 LOGINS = {
     "German": ("board login:", "Benutzer:", "Password:", "Passwort:"),
     "Chinese": ("Password: ", "密码\uff1a"),
-    "router": ("board login: ", "Username> "),
+    "router": ("board login: ", "Username> ", "Password: ", "Passcode? "),
+    "U-Boot's prompt": ("$PROMPT", "'=> '"),
     "banner that names a password": ("\\nboard login:", "\\nPassword: admin\\nboard login:"),
     "slow": (BASH, f"sleep 6 && {BASH}"),
-    "slow to ask": ("printf 'Password", "sleep 2; printf 'Password"),
+    "slow to ask": ("printf 'Password", "sleep 5; printf 'Password"),
     "message of the day": (BASH, f"echo 'Last login: never'; echo '### '; sleep 1; {BASH}"),
     "window title": (BASH, r"PS1='\e]0;a title: \a\e(B\e[1m~ \e[0m' bash --norc -i"),
     "size before each prompt": (BASH, ASKS_FOR_THE_SIZE + BASH),
@@ -107,6 +108,15 @@ def test_login_that_cannot_work_quotes_the_board(lab, tmp_path, after_the_passwo
         with pytest.raises(hil.LabError, match=words):
             says_hello(lab, console)
     assert not (tmp_path / "changed").exists() and b"read" not in console.typed
+
+
+def test_console_that_waits_for_a_new_password_never_gets_one(lab, tmp_path):
+    asks = 'read -sp \'Wort: \' a; echo; read -sp \'Nochmal: \' b; echo; [ "$a" ] && [ "$a" = "$b" ] && touch changed'
+    console = lab.console(getty=f"trap '' INT; while :; do {asks}; done")
+    for _ in range(2):
+        with pytest.raises(hil.LabError, match="Nochmal"):
+            says_hello(lab, console)
+    assert not (tmp_path / "changed").exists()
 
 
 def test_password_goes_to_no_other_programs_prompt(lab):

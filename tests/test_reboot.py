@@ -41,6 +41,8 @@ def test_a(bench, capi):
     assert (capi.count(), capi.count()) == (1, 2)
     bench.reboot()
     assert capi.count() == 1
+    bench.rc.reboot()
+    assert capi.count() == 1
 def test_b(bench, capi):
     order('rc', 'kernel_says', 'BUG: before the restart')
     bench.reboot()
@@ -71,6 +73,11 @@ def test_reboot_that_is_refused_or_ignored_is_named(lab):
             bench.rc.reboot()
 
 
+def test_misspelt_power_action_is_the_tests_error(lab):
+    lab.write({"rc": lab.whole_board(ways="ssh", power=True)[1]})
+    assert run_tests("def test_a(rc): rc.power('OFF')") == (2, ["error"])
+
+
 def test_simulator_restarts_too():
     tests = """
 def test_a(cascade, bench):
@@ -80,7 +87,11 @@ def test_a(cascade, bench):
     bench.reboot()
     assert bench.rc.run(['cat', note]).returncode
     cascade.infer(cascade.open(model)).expect_golden()
-def test_b(ep): ep.reboot(); ep.power('cycle')
+@pytest.mark.parametrize('board', ['rc', 'ep0'])
+def test_one_board(cascade, bench, board):
+    bench.boards[board].reboot()
+    cascade.infer(cascade.open(bench.model('cascade'))).expect_golden()
+def test_b(ep): ep.power('cycle')
 def test_c(cascade): cascade.infer(cascade.open(cascade.bench.model('cascade'))).expect_golden()
 """
-    assert run_tests(tests, "--sim") == (0, ["passed", "skipped", "passed"])
+    assert run_tests(tests, "--sim") == (0, ["passed"] * 3 + ["skipped", "passed"])

@@ -1,5 +1,6 @@
 import os
 import shutil
+import socket
 import struct
 import subprocess
 from pathlib import Path
@@ -46,10 +47,10 @@ def test_encrypted_key_takes_the_password(lab, key, tmp_path):
 
 @needs_openssh
 def test_agent_and_identities_only(lab, key, private_home, monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("SSH_AUTH_SOCK", socket := str(tmp_path_factory.mktemp("a") / "s"))
-    with subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.DEVNULL) as agent:
+    monkeypatch.setenv("SSH_AUTH_SOCK", path := str(tmp_path_factory.mktemp("a") / "s"))
+    with subprocess.Popen(["ssh-agent", "-D", "-a", path], stdout=subprocess.DEVNULL) as agent:
         try:
-            assert Clock().wait_until(lambda: os.path.exists(socket), 10)
+            assert Clock().wait_until(lambda: os.path.exists(path), 10)
             subprocess.run(["ssh-add", "-q", "key"], check=True)
             assert says_hello(lab.write({"rc": lab.board(lab.server(user_key=key), ssh={"password": None})}))
             write_ssh_config(private_home, f"IdentitiesOnly yes\nIdentityFile {os.getcwd()}/public\n")
@@ -185,3 +186,11 @@ def test_interactive_login_gives_the_password_only_once():
     dialogue = Dialogue("word")
     assert [dialogue("", "", [(question, False)]) for question in ("Password:", "New:")] == [["word"], [""]]
     assert "New:" in dialogue.unanswered
+
+
+def test_agent_that_never_answers_is_passed_over(lab, key, private_home, monkeypatch, tmp_path_factory):
+    (private_home / ".ssh").mkdir()
+    os.rename("key", private_home / ".ssh/id_ecdsa")
+    monkeypatch.setenv("SSH_AUTH_SOCK", path := str(tmp_path_factory.mktemp("a") / "s"))
+    with socket.create_server(path, family=socket.AF_UNIX):
+        assert says_hello(lab.write({"rc": lab.board(lab.server(user_key=key), ssh={"password": None})}))

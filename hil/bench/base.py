@@ -108,6 +108,9 @@ class Bench(ABC):
         self.build: Build | None = None
         """The build under test, if that is known."""
         self.after_reboot: list[Callable[[], object]] = []
+        """Called once the bench, or its RC, has restarted and is provisioned again."""
+        self._models_in_use: set[str] = set()
+        self.rc.after_restart = self._renew_after_the_rc
 
     def __enter__(self) -> Self:
         return self
@@ -136,6 +139,7 @@ class Bench(ABC):
         if f"models/{name}" not in self.rc.deployed:
             self.rc.put_all(self.models[name].files())
             self.rc.deployed.add(f"models/{name}")
+        self._models_in_use.add(name)
         return self.models[name]
 
     def model_size(self, model: Model) -> int:
@@ -185,15 +189,10 @@ class Bench(ABC):
 
     def reboot(self) -> None:
         """Restart every board, EPs first, and provision the bench again."""
-        models = [name for name in self.models if f"models/{name}" in self.rc.deployed]
         self.observe()  # whatever has gone wrong by now still counts
         self.reset()
-        self.state.clear()
         self._restart()
-        for name in models:
-            self.model(name)
-        for renew in self.after_reboot:
-            renew()
+        self._renew()
 
     def record(self, topic: str, behaviour: object) -> None:
         """Note behaviour on which the document is silent. Reports show it, and show when it changes."""
@@ -215,6 +214,7 @@ class Bench(ABC):
         """Bring it up, by its power commands if need be. Raises ConfigError; lab trouble only sets `down`."""
 
     def begin_attempt(self) -> None:
+        self._models_in_use.clear()
         self.witness.begin_attempt()
 
     def observe(self) -> None:
@@ -263,9 +263,23 @@ class Bench(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def _restart(self) -> None:
-        for board in (*self.eps, self.rc):
-            board.reboot()
+    def _renew_after_the_rc(self) -> None:
+        """Its applications are gone, and the services would wait for them."""
+        if self.after_reboot and not any(board.is_off for board in self.eps):
+            for board in self.eps:
+                board.end_processes(keep=[process for process in board.processes if process not in self.kept])
+            self.kept.clear()
+            self._renew()
+
+    def _renew(self) -> None:
+        self.state.clear()
+        for name in sorted(self._models_in_use):
+            self.model(name)
+        for renew in self.after_reboot:
+            renew()
+
+    @abstractmethod
+    def _restart(self) -> None: ...
 
     def _deploy_program(self, board: Board, name: str, path: str) -> None:
         board.put_all([(Executable(self.config.programs[name].read_bytes()), path)])

@@ -7,8 +7,8 @@ from hil.bench import checks, identity, presence
 from hil.bench.base import Purpose, Step, just_do
 from hil.bench.faults import Faults
 from hil.bench.hardware import Hardware
-from hil.bench.install import notes
-from hil.bench.install.installer import Installer, has_build
+from hil.bench.install.installer import Installer
+from hil.bench.install.notes import Notes
 from hil.bench.install.plan import Plan
 from hil.bench.recovery import revive
 from hil.bench.restart import restart_and_log_in, switch_on
@@ -28,7 +28,7 @@ class RealBench(Hardware):
         """Where `lab` has no build, `${HIL_BUILD}` is the one that hil last installed on this bench."""
         self.installs_build = lab.build is not None
         """Whether bringing it up begins with an install."""
-        self._last_good = None if lab.build else notes.read_last_good(lab.take(name))
+        self._last_good = None if lab.build else Notes(name, lab.take(name)).last_good()
         if self._last_good and lab.depends_on_build(name):
             lab = lab.with_build(self._last_good.build)
         super().__init__(lab, name, via)
@@ -142,8 +142,10 @@ class RealBench(Hardware):
         if not (last_good := self._last_good):
             return
         with_steps = [board for board in self.real_boards.values() if board.config.install]
-        if not all(has_build(board, last_good.fingerprints.get(board.name)) for board in with_steps):
+        if not all(Installer(self).has_build(board, last_good.fingerprints.get(board.name)) for board in with_steps):
             self.notes.add(f"the boards are not known to have {last_good.build.name}, the last build installed here")
+        elif with_steps and self.lab.build and last_good.stamp != last_good.build.stamp():
+            self.notes.add(f"the folder of {last_good.build.name} has changed since that build was installed")
         elif with_steps or self.lab.build:
             self.build = last_good.build
 

@@ -7,7 +7,6 @@ from hil.bench.watch import BoardWatch
 from hil.board.parallel import on_each
 from hil.board.real import RealBoard
 from hil.errors import KernelPanic, LinkLost
-from hil.transport.board_state import State
 from hil.verdict.facts import Fate
 
 
@@ -16,7 +15,7 @@ def revive(
 ) -> None:
     """`watches` are of the boards that have a login. Raises LabError or KernelPanic if the bench stays down."""
     switchable = [board for board in boards if board.config.power]
-    power_cycle |= any(board.state.current is State.OFF for board in switchable)
+    power_cycle |= any(board.is_off for board in switchable)
     if not (power_cycle and switchable):
         notify("reconnecting")
         power_cycle = _reconnect(watches)

@@ -7,7 +7,6 @@ from contextlib import ExitStack, suppress
 from hil.board.parallel import on_each
 from hil.board.real import RealBoard
 from hil.errors import LabError
-from hil.transport.board_state import State
 
 
 def restart(boards: Sequence[RealBoard], await_role: Callable[[str], object]) -> None:
@@ -39,6 +38,6 @@ def restart_and_log_in(boards: Sequence[RealBoard]) -> None:
 def switch_on(boards: Sequence[RealBoard]) -> None:
     """Each that hil or a test has left off, EPs first. One that fails does not keep the others off."""
     for board in sorted(boards, key=lambda board: board.role):
-        if board.state.current is State.OFF:
+        if board.is_off:
             with suppress(LabError):
                 board.power("on")

@@ -79,5 +79,9 @@ class SimBench(Bench):
             board.log.close()
         self._folder.cleanup()
 
+    def _restart(self) -> None:
+        for board in self.sim_boards.values():
+            board.start_afresh()
+
     def _switch_fault(self, name: str, *, on: bool) -> None:
         self._faults[name](on)

@@ -14,22 +14,24 @@ class Nights:
     def __init__(self, folder: Path, bench: str) -> None:
         if not (folder / DATABASE).is_file():
             raise ConfigError(f"{folder} holds no history", "name the folder that `hil nightly --history` writes")
-        history, positions = History(folder), dict[str, int]()
+        history, positions = History(folder), dict[tuple[str, str], int]()
         self._last_pass: dict[str, int] = {}
         self.seeds: dict[str, int] = {}
         """For each test, that of the last night on which it failed."""
         for run in history.runs(bench):
             if not run.build_folder:
                 continue
-            position = positions.setdefault(run.build_folder, len(positions))
+            position = positions.setdefault((run.build_folder, run.build_stamp), len(positions))
             for test, attempt in standing(run).items():
                 if attempt.outcome == "passed":
                     self._last_pass[test] = position
                 elif attempt.outcome == "failed":
                     self.seeds.pop(test, None)
                     self.seeds[test] = run.seed
-        self.builds = [Build(Path(folder)) for folder in positions]
+        self.builds = [Build(Path(folder)) for folder, _ in positions]
         """In the order in which they were first tested."""
+        self.stamps = [stamp for _, stamp in positions]
+        """Of each on its night. Its folder may have been used again since."""
         if len(self.builds) < 2:
             others = [name for name in history.benches() if name != bench]
             remedy = f"for another bench, {did_you_mean('', others)}" if others and not self.builds else ""

@@ -5,7 +5,8 @@ import re
 from hil.results.model import Attempt, Record, Run, deciding
 
 _PLACE = re.compile(r"^  at \S+:\d+$", re.MULTILINE)
-_NUMBER = re.compile(r"\b(0x)?[0-9a-f]*\d[0-9a-f]*\b|\d+")
+_NUMBER = re.compile(r"(?<![^\W_])[^\W\d_]*+\d[^\W_]*")  # also a hash, or a version such as v2
+_WRONG_CODE = re.compile(r"assert -?(\d+) == -?\d+")
 
 
 class Failure(Record):
@@ -13,7 +14,10 @@ class Failure(Record):
     kind: str
     """Equal for failures that look alike, whatever their values."""
     wording: str
-    """The first line but for its numbers, which may be addresses, times or the build's own number."""
+    """The first line but for its numbers, which may be addresses, times or the build's own number.
+
+    In `assert 127 == 0` the number is all that tells two failures apart, so there it stays.
+    """
     message: str
 
 
@@ -48,4 +52,8 @@ def _failure(attempt: Attempt, build: str) -> Failure:
 
     where = [each if _PLACE.match(each) else general(each) for each in detail]
     kind = " ".join([*attempt.kinds, general(attempt.cause), *where])
-    return Failure(test=attempt.id, kind=kind, wording=general(first_line), message=first_line)
+    code = _WRONG_CODE.fullmatch(first_line)
+    is_exact = code and int(code[1]) not in map(int, re.findall(r"\d+", build))
+    return Failure(
+        test=attempt.id, kind=kind, wording=first_line if is_exact else general(first_line), message=first_line
+    )

@@ -98,6 +98,8 @@ class Search:
                 return build
             if not obstacle:
                 cause = f"nothing fails in {len(rounds)} rounds on {self._names[build]}, the newest that can be judged"
+                if newer := [self._names[each] for each in sorted(self._skipped)]:
+                    raise ConfigError(cause, f"the failure may have come with {', '.join(newer)}, skipped above")
                 raise ConfigError(cause, "give the builds oldest first; for a rare failure, raise --most-rounds")
             self._skip(build, obstacle)
         raise self._no_build_can_be_judged()
@@ -134,7 +136,7 @@ class Search:
                 continue
             passes = sum(map(self._is_a_pass, rounds))
             if same := [each for each in failures if self._is_sought(each)]:
-                self._say(f"{name}: bad: {same[0].test} failed in round {passes + 1}")
+                self._say(f"{name}: bad: {same[0].test}, in round {passes + 1}: {same[0].message}")
                 verdict = Verdict.BAD
             elif failures:
                 reason = f"{failures[0].test} fails in another way: {failures[0].message}"

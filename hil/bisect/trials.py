@@ -21,7 +21,7 @@ PROGRESS_FILE = "bisect.json"
 
 
 class _Tried(Record):
-    fingerprint: str
+    stamp: str
     rounds: list[Round] = []
     obstacle: Obstacle | None = None
     """Only one that is the build's own, and so will still be there."""
@@ -38,7 +38,11 @@ class Progress(Record):
 
 
 class BenchTrials:
-    def __init__(self, request: RunRequest, builds: Sequence[Build], folder: Path, question: str) -> None:
+    def __init__(
+        self, request: RunRequest, builds: Sequence[Build], stamps: Sequence[str], folder: Path, question: str
+    ) -> None:
+        """`stamps`, if any, say what each folder must hold."""
+        self._stamps = stamps
         self._request, self._builds, self._file = request, builds, folder / PROGRESS_FILE
         seed = random.randrange(10**6) if request.seed is None else request.seed
         self.progress = self._read(question) or Progress(question=question, seed=seed)
@@ -51,8 +55,6 @@ class BenchTrials:
         tried, chosen = self._tried(build), self._builds[build]
         if tried.obstacle:
             return tried.obstacle
-        if not chosen.folder.is_dir():
-            return Obstacle(reason="its folder has gone", party=Party.SETUP)
         out = self._file.parent / f"{len(list(self._file.parent.iterdir())):03}-{chosen.name}"
         request = replace(self._request, build=chosen.folder, rounds=wanted, seed=self.progress.seed, out=out)
         self.save()
@@ -78,12 +80,19 @@ class BenchTrials:
 
     def _tried(self, build: int) -> _Tried:
         """What a build showed counts only while its files are the same."""
-        if build not in self._current:
-            folder, fingerprint = str(self._builds[build].folder), self._builds[build].fingerprint()
-            if folder not in self.progress.tried or self.progress.tried[folder].fingerprint != fingerprint:
-                self.progress.tried[folder] = _Tried(fingerprint=fingerprint)
-            self._current[build] = self.progress.tried[folder]
-        return self._current[build]
+        if build in self._current:
+            return self._current[build]
+        chosen = self._builds[build]
+        folder, tried = str(chosen.folder), _Tried(stamp=chosen.stamp())
+        if not chosen.folder.is_dir():
+            tried.obstacle = Obstacle(reason="its folder has gone", party=Party.SETUP)
+        elif self._stamps and self._stamps[build] != tried.stamp:
+            tried.obstacle = Obstacle(reason="its folder has changed since that night", party=Party.SETUP)
+        elif folder in self.progress.tried and self.progress.tried[folder].stamp == tried.stamp:
+            tried = self.progress.tried[folder]
+        else:
+            self.progress.tried[folder] = tried
+        return self._current.setdefault(build, tried)
 
     def _read(self, question: str) -> Progress | None:
         if not self._file.exists():

@@ -7,7 +7,7 @@ import shlex
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -56,11 +56,19 @@ class Board(ABC):
         """Where the deployed libraries are, if any were."""
         self.deployed: set[str] = set()
         """What the bench has put on it since hil last logged in."""
+        self.restarts = 0
+        """How often hil has switched it, or told it to reboot."""
+        self.after_restart: Callable[[], object] = lambda: None
+        """Called once it is set up again after a restart of its own, without the rest of the bench."""
         self.commands: deque[tuple[float, int]] = deque(maxlen=100)
         """When each of the last commands ended, and its status."""
 
     def __repr__(self) -> str:
         return f"<board {self.name}>"
+
+    @property
+    def is_off(self) -> bool:
+        return False
 
     @property
     def logs(self) -> dict[str, Log]:

@@ -55,7 +55,9 @@ def _way_to_restart(board: RealBoard) -> Callable[[], object]:
         board.reach()
     except StuckInLoader:
         assert board.console
-        board.loader = Loader(board.console.claim(), board.config.loader)
+        Loader(board.console.claim(), board.config.loader).reset()
+        board.switched, board.switched_at = True, time.monotonic()
+        return lambda: None
     except KernelPanic as panic:
         raise LinkLost(str(panic), "restart it by hand, or give it power commands", board=board.name) from panic
     return board.ask_to_reboot

@@ -55,11 +55,11 @@ def run_on_host(
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
         output.seek(max(os.fstat(output.fileno()).st_size - _KEPT_OUTPUT, 0))
-        printed = without_values(output.read().decode(errors="replace"), command)
+        printed = output.read().decode(errors="replace")
     if status == 0:
         return printed
     problem = f"did not end within {timeout:g} s" if status is None else f"exited with status {status}"
-    cause = f"the {purpose} command `{as_written(command)}` {problem}:\n{last_lines(printed)}"
+    cause = f"the {purpose} command `{as_written(command)}` {problem}:\n{last_lines(without_values(printed, command))}"
     failure = HostCommandFailed(cause, "try it by hand", board=board)
     failure.status = status
     raise failure

@@ -224,7 +224,7 @@ class Hub:
             self._doubt = None
             self._state.note(Event.ANSWERED)
 
-    def lose(self, sign: str) -> LinkLost:
+    def lose(self, sign: str, remedy: str = "check its power and cables") -> LinkLost:
         self.pipe.close()
-        self.lost = self.lost or LinkLost(f"lost the board: {sign}", "check its power and cables", board=self.board)
+        self.lost = self.lost or LinkLost(f"lost the board: {sign}", remedy, board=self.board)
         return self.lost

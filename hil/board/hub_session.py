@@ -98,7 +98,8 @@ class HubSession:
         return self._hub.take_longest_stall(timeout)
 
     def abandon(self) -> None:
-        self._hub.lose("it was switched off")
+        remedy = "its earlier processes are gone; after `reboot()`, a test's binding has new ones"
+        self._hub.lose("it was switched or restarted", remedy)
 
     def close(self) -> None:
         self._hub.close()

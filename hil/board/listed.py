@@ -24,9 +24,10 @@ def run_in(session: Session, board: str, workdir: str, command: str, timeout: fl
     except Overdue:
         cause = f"`{as_written(command)}` did not end within {timeout:g} s, and was killed"
         raise CommandTimeout(cause, "try it with `hil exec`", board=board) from None
-    return Completed(done.returncode, without_values(done.stdout + done.stderr, command).encode(), b"")
+    return Completed(done.returncode, done.stdout_bytes + done.stderr_bytes, b"")
 
 
 def require_success(board: str, command: str, done: Completed, remedy: str) -> None:
     if done.returncode:
-        raise failed_command(board, as_written(command), done, remedy)
+        shown = Completed(done.returncode, without_values(done.stdout, command).encode(), b"")
+        raise failed_command(board, as_written(command), shown, remedy)

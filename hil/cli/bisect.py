@@ -9,7 +9,7 @@ from pathlib import Path
 import xxhash
 
 from hil.bench.base import tell
-from hil.bench.install import notes
+from hil.bench.install.notes import Notes
 from hil.bench.real import RealBench
 from hil.bisect.nights import Nights
 from hil.bisect.search import Answer, Search
@@ -36,7 +36,7 @@ def bisect(options: Namespace) -> int:
     request = replace(request, bench=(bench,))
     folder = options.out or DEFAULT_PARENT / f"bisect-{_digest(lab.document.path.resolve(), bench, request.selection)}"
     folder.mkdir(parents=True, exist_ok=True)
-    trials = BenchTrials(request, builds, folder.absolute(), _question(lab, request))
+    trials = BenchTrials(request, builds, nights.stamps if nights else (), folder.absolute(), _question(lab, request))
     names = _names(builds)
     _say(f"{'Continuing' if trials.progress.tried else 'Searching'} {len(builds)} builds on {bench}, in {folder}")
     _note_build_before(lab, bench, trials)
@@ -97,13 +97,16 @@ def _digest(*parts: object) -> str:
 
 
 def _note_build_before(lab: Lab, bench: str, trials: BenchTrials) -> None:
-    progress, config = trials.progress, lab.benches[bench]
-    last_good = notes.read_last_good(config)
-    # A search that was killed has left one of its own builds there.
-    if not (progress.build_before and (not last_good or last_good.folder in progress.tried)):
-        progress.build_before = last_good.folder if last_good else ""
-    if not progress.build_before:
-        _say("hil has installed no build on this bench before, so it will keep the last one that is tried.")
+    progress, last_good = trials.progress, Notes(bench, lab.benches[bench]).last_good()
+    if progress.build_before and (not last_good or last_good.folder in progress.tried):
+        return  # a search that was killed has left one of its own builds there
+    progress.build_before = ""
+    if not last_good:
+        _say("hil has installed no build on this bench before, so the last one that is tried will stay.")
+    elif last_good.stamp != last_good.build.stamp():
+        _say(f"The folder of the bench's build, {last_good.build.name}, has changed, so it cannot be put back.")
+    else:
+        progress.build_before = last_good.folder
 
 
 def _put_back(lab: Lab, request: RunRequest, trials: BenchTrials) -> bool:

@@ -1,6 +1,7 @@
 """A build is a folder. `${HIL_BUILD}` stands for it in boards.yaml."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -36,11 +37,22 @@ class Build:
         """It changes whenever a file in the folder is written, added or removed."""
         return fingerprint_of(_files_in(self.folder))
 
+    def stamp(self) -> str:
+        """As `fingerprint`, but the same after a change of owner or a new hard link, as old builds often get."""
+        statuses = ((file.relative_to(self.folder), file.stat()) for file in _files_in(self.folder))
+        return xxhash.xxh3_64_hexdigest(
+            repr([(str(name), each.st_size, each.st_mtime_ns) for name, each in statuses]).encode()
+        )
+
     def as_word_after(self, command: str) -> str:
         """The path, written so that a shell takes it as text where this start of a command leaves off."""
         word = shlex.quote(str(self.folder))
-        quote = _open_quote(command)
-        return word if word == str(self.folder) else f"{quote}{word}{quote}"
+        if word == str(self.folder):
+            return word
+        opened = _still_open(command)
+        if opened[-1:] in (["'"], ['"']):
+            word = f"{opened[-1]}{word}{opened[-1]}"
+        return re.sub(r"[\\`$]", r"\\\g<0>", word) if "`" in opened else word
 
 
 def fingerprint_of(files: Iterable[Path]) -> str:
@@ -61,8 +73,8 @@ def _files_in(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(files + links) if os.access(f"{parent}/{name}", os.R_OK))
 
 
-def _open_quote(command: str) -> str:
-    """The quotation mark that is open at its end, if any. Inside `$(` or backticks, quoting starts afresh."""
+def _still_open(command: str) -> list[str]:
+    """The quotes and brackets that are open at its end. Inside `$(` or backticks, quoting starts afresh."""
     opened: list[str] = []
     before, is_escaped = " ", False
     for character in command:
@@ -78,7 +90,7 @@ def _open_quote(command: str) -> str:
         elif _opens(character, before, in_double_quotes=inside == '"'):
             opened.append(character)
         before = character
-    return opened[-1] if opened and opened[-1] in "'\"" else ""
+    return opened
 
 
 def _opens(character: str, before: str, *, in_double_quotes: bool) -> bool:

@@ -130,6 +130,8 @@ class Run(Record):
     """The name of the build's folder, if the build is known."""
     build_folder: str = ""
     """Its path, for `hil bisect`. A certificate leaves it out."""
+    build_stamp: str = ""
+    """Tells whether the folder still holds the same files."""
     started: str = ""
     duration: float = 0
     seed: int = 0

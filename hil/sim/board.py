@@ -54,8 +54,13 @@ class SimBoard(Board):
         return {"threads": process.threads, "open files": process.open_files, HEAP: process.memory.size // 1024}
 
     def reboot(self) -> None:
+        self.start_afresh()
+        self.after_restart()
+
+    def start_afresh(self) -> None:
         """Its workdir is in RAM."""
         self.end_processes()
+        self.restarts += 1
         self.files = {path: data for path, data in self.files.items() if not path.startswith(f"{self.workdir}/")}
         self.deployed.clear()
 

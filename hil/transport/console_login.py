@@ -18,7 +18,7 @@ from hil.transport.boot_guard import keys_could_harm, shows_a_prompt
 from hil.transport.console import Claim, Console
 from hil.transport.keyboard import Keyboard
 from hil.transport.loader import Loader
-from hil.transport.prompts import QUESTION, REFUSED, Sign
+from hil.transport.prompts import QUESTION, REFUSED, Sign, may_ask_for_a_password
 from hil.transport.refusals import refusal
 from hil.transport.terminal import CURSOR_REPORT, END_OF_INPUT, ERASE_LINE, INTERRUPT, RESUME_OUTPUT
 
@@ -66,10 +66,10 @@ class Login:
         length = len(f"[ ${{#l}} -eq 0000 ]||exit;{command}")
         while True:
             self._reach_shell()
-            if keyboard.type_and_see(_STARTER, _ECHO_TIME):
+            if keyboard.type_line(_STARTER, _ECHO_TIME):
                 keyboard.type(b"\n")
                 if _HAS_STARTED.search(self._console.hear(_HAS_STARTED.search, _ANSWER_TIME)):
-                    is_whole = keyboard.type_and_see(f"[ ${{#l}} -eq {length:4} ]||exit;{command}", _ECHO_TIME)
+                    is_whole = keyboard.type_line(f"[ ${{#l}} -eq {length:4} ]||exit;{command}", _ECHO_TIME)
                     keyboard.type(b"\n" if is_whole else ERASE_LINE + b"\n")
                     if is_whole:
                         return
@@ -128,8 +128,11 @@ class Login:
             return False
         if sign is Sign.PASSWORD_PROMPT:
             return True
-        is_a_question = sign is Sign.OTHER_TEXT and QUESTION.search(self._console.line)
-        return bool(is_a_question or self._entered is _Entered.NAME) and not self._keyboard.has_echo(self._echo_time)
+        if self._entered is _Entered.NAME:
+            could_be = may_ask_for_a_password(self._keyboard.answer)
+        else:
+            could_be = sign is Sign.OTHER_TEXT and bool(QUESTION.search(self._console.line))
+        return could_be and not self._keyboard.has_echo(self._echo_time)
 
     def _answer_hidden_question(self, *, is_usual: bool) -> None:
         if self._entered is _Entered.PASSWORD and not REFUSED.search(self._keyboard.answer):
@@ -220,7 +223,7 @@ class Login:
 
     def _enter(self, what: _Entered, patience: float, *, was_asked_for: bool = False) -> None:
         begun, word = time.monotonic(), self._user if what is _Entered.NAME else _PROBE
-        if not self._keyboard.type_and_see(word or " ", patience, erase=not was_asked_for) and not was_asked_for:
+        if not self._keyboard.type_word(word or " ", patience, erase=not was_asked_for) and not was_asked_for:
             # It may be asking for a new password, which two equal answers would set.
             what, word = _Entered.HIDDEN_PROBE, f"{_PROBE}{random.SystemRandom().randrange(10**6)}"
             self._console.log.write(f"[hil] nothing is echoed; typing {word}")

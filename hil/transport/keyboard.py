@@ -30,14 +30,20 @@ class Keyboard:
         """Type on, and keep what has been heard."""
         self._claim.write(keys)
 
-    def type_and_see(self, text: str, wait: float, *, erase: bool = True) -> bool:
+    def type_word(self, word: str, wait: float, *, erase: bool) -> bool:
+        """Whether it is echoed in one piece."""
+        self.type((2 * ERASE_LINE if erase else b"") + word.encode())
+        wait += 3 * len(word) * self._console.byte_time
+        return word in visible(self._console.hear(lambda heard: word in visible(heard), wait))
+
+    def type_line(self, text: str, wait: float) -> bool:
         """Whether it is echoed. Anything may come between its characters: other output, and what an editor draws."""
 
         def is_whole(heard: bytes) -> bool:
             shown = iter(visible(heard))
             return all(character in shown for character in text)
 
-        self.type((2 * ERASE_LINE if erase else b"") + text.encode())
+        self.type(ERASE_LINE + text.encode())
         return is_whole(self._console.hear(is_whole, wait + 3 * len(text) * self._console.byte_time))
 
     def has_echo(self, wait: float) -> bool:

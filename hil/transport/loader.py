@@ -25,6 +25,8 @@ _LINE_END = re.compile(rb"[\r\n]")
 # The answer cannot be asked for again, since `echo` has a status too. So it comes three times.
 _STATUS_QUERY, _STATUS = "echo s$?s s$?s s$?s", re.compile(r"\bs(\d+)s\b")
 _MAY_BE_UNFINISHED = re.compile(r"""['"]|\b(if|for|while|until) """)
+_INTERRUPTED = b"<INTERRUPT>"
+_ASKS_FOR_CTRL_C = re.compile(r"(?i)ctrl.?c\b")
 _PROMPT_END = re.compile(r"[#$>] ?$")
 _STARTS_A_KERNEL = re.compile(r"(^|[;&|])\s*(boot\w*|run|go|source|sysboot|pxe|dhcp)\b")
 _CRASH = re.compile(
@@ -67,6 +69,8 @@ class Loader:
                     board=self._board,
                 )
             if state.last_seen(Event.LOADER_SPOKE) > since:
+                if key == " " and _ASKS_FOR_CTRL_C.search(console.line):
+                    key = INTERRUPT.decode()
                 self._claim.type(key.encode())
                 time.sleep(_KEY_PAUSE)
                 line = console.line.rstrip(f"{key} \a")
@@ -139,7 +143,8 @@ class Loader:
             wait = min(0.5 * 2**attempt, 2) + self._round_trip
             heard = console.hear(lambda heard: b"\n" in heard and self._could_be_the_prompt(console.line), wait)
             # A menu, whose every key may do something, draws more than one line.
-            if heard.count(b"\n") not in (1, 2) or not self._could_be_the_prompt(line := console.line.strip()):
+            line = console.line.strip()
+            if heard.count(b"\n") not in (1, 2) or not (self._could_be_the_prompt(line) or _INTERRUPTED in heard):
                 continue
             self._round_trip = time.monotonic() - asked_at
             if console.stays_quiet(console.pause) and line == (self._prompt or before):  # twice, in case of noise

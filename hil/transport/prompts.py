@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 NAME_PROMPT = re.compile(r"(?<!last )(?<!failed )\b(login( as)?|user( ?name)?) ?[:>] ?$", re.IGNORECASE)
-COMMAND_PROMPT = re.compile(r"[#$%>\u276f\u00bb] $")
+COMMAND_PROMPT = re.compile(r"([#$>\u276f\u00bb]|(?<!\d)%) $")
 QUESTION = re.compile(r"[:?>\uff1a] ?$")
 REFUSED = re.compile(r"incorrect|failed|failure|denied|invalid|wrong|try again", re.IGNORECASE)
 UNKNOWN_TO_U_BOOT = re.compile(r"Unknown command '|' - try 'help'")
@@ -49,6 +49,11 @@ def sign_of_line(line: str, loader_prompt: str | None) -> Sign | None:
     if COMMAND_PROMPT.search(line):
         return Sign.COMMAND_PROMPT
     return Sign.OTHER_TEXT if line.strip() else None
+
+
+def may_ask_for_a_password(answer: str) -> bool:
+    line = answer.rpartition("\n")[2]
+    return bool(QUESTION.search(line) or "pass" in line.lower() or _PASSWORD_AMID_OUTPUT.search(answer))
 
 
 def sign_of_answer(answer: str, words: Sequence[str], loader_prompt: str | None) -> Sign | None:

@@ -101,6 +101,8 @@ class Cascade(Library):
     def require_service(self) -> None:
         if not self.bench.eps:
             raise UnfitBench("the bench has no EP", "add a board with role: ep")
+        if not self.has_device:
+            self.services.provide_after_restarts()
         if self.services.failure:
             raise self.services.failure.with_traceback(None)
 

@@ -98,9 +98,11 @@ class Services:
         self.failure: ProductFailure | None = None
         """Why the usual start failed. It is raised in the tests that need a service, and only there."""
         self._failures: list[ProductFailure] = []
+        self._restarts: list[int] = []
 
     def provide(self) -> None:
         """Have every EP served as boards.yaml says."""
+        self._restarts = [each.board.restarts for each in self.all]
         if len(self._failures) >= _FAILED_STARTS:
             self.failure = self._failures[-1]
             return
@@ -123,6 +125,21 @@ class Services:
                 service.end()
         else:
             self._failures, self.disturbed = [], False
+
+    def provide_after_restarts(self) -> None:
+        """If the test has restarted an EP, which took its service with it."""
+        restarted = [
+            each.board.name
+            for each, restarts in zip(self.all, self._restarts, strict=True)
+            if each.board.restarts != restarts and each.process and each.process not in each.board.processes
+        ]
+        if not restarted or any(board.is_off for board in self._bench.eps):
+            return
+        self.provide()
+        if failure := self.failure:
+            self.failure = None
+            cause = f"{restarted[0]} has restarted without the RC, which may find its cards only as it boots: {failure}"
+            raise LabError(cause, "restart both, with bench.reboot()")
 
     def take(self) -> list[Service]:
         """For a test that pauses, kills or replaces them."""

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from hil.bench.hardware import Hardware
-from hil.bench.install import notes
+from hil.bench.install.notes import Installed, LastGood, Notes
 from hil.bench.install.plan import Plan
 from hil.bench.install.steps import DidNotBoot, Steps
 from hil.bench.restart import restart_and_log_in
 from hil.board.parallel import on_each
 from hil.board.real import RealBoard
+from hil.config.written import without_values
 from hil.errors import BuildFailed, ConfigError, HilError, KernelPanic, LabError, LinkLost, Stuck, StuckInLoader
 from hil.verdict.boot import BootFailure, LastGoodBuild, blame_for
 from hil.verdict.parties import Party
@@ -24,11 +25,12 @@ class Installer:
     def __init__(self, bench: Hardware) -> None:
         self._bench, self._notify = bench, bench.notify
         self._boards = list(bench.real_boards.values())
+        self._notes = Notes(bench.name, bench.config)
         self._has_touched_boards = False
 
     def install(self, plan: Plan, *, again: bool = False) -> None:
         """Raises BuildFailed, ConfigError, or a LabError that no recovery can cure."""
-        name, last_good = plan.build.name, notes.read_last_good(self._bench.config)
+        name, last_good = plan.build.name, self._notes.last_good()
         with self._taking_over():
             try:
                 self._put_on(plan, again=again)
@@ -37,9 +39,15 @@ class Installer:
             except (LabError, KernelPanic) as error:
                 raise LabError(f"the build {name} could not be installed: {error}") from error
         fingerprints = {board.name: fingerprint for board, fingerprint in plan.fingerprints.items()}
-        notes.write_last_good(
-            self._bench.config, notes.LastGood(folder=str(plan.build.folder), fingerprints=fingerprints)
+        self._notes.note_last_good(
+            LastGood(folder=str(plan.build.folder), stamp=plan.build.stamp(), fingerprints=fingerprints)
         )
+
+    def has_build(self, board: RealBoard, fingerprint: str | None) -> bool:
+        """Whether that install was the last on it, and it still says of its firmware what it said then."""
+        if not (note := self._notes.installed(board.name)) or note.fingerprint != fingerprint:
+            return False
+        return not board.config.has_login or (board.state.is_up and note.answers.items() <= _answers(board).items())
 
     @contextmanager
     def _taking_over(self) -> Iterator[None]:
@@ -68,10 +76,10 @@ class Installer:
             return
         self._notify(f"Installing the build {plan.build.name} on {', '.join(board.name for board in stale)}.")
         self._has_touched_boards, begun, stop = True, time.monotonic(), threading.Event()
-        before = {board: notes.read_installed(board.config) for board in stale}
+        before = {board: self._notes.installed(board.name) for board in stale}
         jobs = [Steps(board, plan, self._notify, stop) for board in stale]
         for board in stale:
-            notes.write_installed(board.config, notes.Installed())
+            self._notes.note_installed(board.name, Installed())
             board.is_reflashed = True
             board.uses_hub = any(step.put for step in plan.steps[board])
         for phase in (Steps.prepare, Steps.carry_out):
@@ -84,7 +92,8 @@ class Installer:
 
     def _without(self, plan: Plan) -> list[RealBoard]:
         """The boards that are not known to run this build. One that hil did not flash last gives other answers."""
-        noted = [board for board in plan.steps if _is_noted(board, plan.fingerprints[board])]
+        notes = {board: self._notes.installed(board.name) for board in plan.steps}
+        noted = [board for board, note in notes.items() if note and note.fingerprint == plan.fingerprints[board]]
         with_login = [board for board in noted if board.config.has_login]
         try:
             on_each(with_login, RealBoard.reach)
@@ -93,7 +102,7 @@ class Installer:
                 self._notify("Restarting the bench, to see which build it has.")
                 with suppress(LinkLost, KernelPanic):
                     restart_and_log_in(self._boards)
-        return [board for board in plan.steps if not has_build(board, plan.fingerprints[board])]
+        return [board for board in plan.steps if not self.has_build(board, plan.fingerprints[board])]
 
     def _boot(self, plan: Plan) -> None:
         """Silence gets a second restart where there is a switch, so that a passing fault of the lab fails no build."""
@@ -114,6 +123,7 @@ class Installer:
                 raise
             self._notify(f"{board.name} has not come up. Restarting the bench once more.")
             self._restart()
+            self._bench.notes.add(f"{board.name} came up with the build {plan.build.name} only at the second try")
 
     def _restart(self) -> None:
         try:
@@ -123,18 +133,20 @@ class Installer:
         except (LinkLost, KernelPanic) as error:
             raise DidNotBoot(error) from error
 
-    def _note_install(self, board: RealBoard, plan: Plan, before: notes.Installed | None) -> None:
+    def _note_install(self, board: RealBoard, plan: Plan, before: Installed | None) -> None:
         answers = _answers(board)
-        notes.write_installed(board.config, notes.Installed(fingerprint=plan.fingerprints[board], answers=answers))
+        self._notes.note_installed(board.name, Installed(fingerprint=plan.fingerprints[board], answers=answers))
         if version := answers.get("version"):
             self._notify(f"{board.name}: {version.splitlines()[0]}")
         if version and before and before.fingerprint != plan.fingerprints[board] and before.answers == answers:
             self._bench.notes.add(note := f"{board.name} reports the same version as before the install")
             self._notify(f"Note: {note}. If it should not, check that the steps write where the board boots from.")
 
-    def _go_back(self, plan: Plan, error: LinkLost | KernelPanic, last_good: notes.LastGood | None) -> Exception:
+    def _go_back(self, plan: Plan, error: LinkLost | KernelPanic, last_good: LastGood | None) -> Exception:
         """Returns the error that tells the verdict."""
-        failure, text = _kind_of(error), self._with_console_text(error)
+        # The words of a board on which nothing was installed prove nothing by themselves.
+        was_written_to = self._bench.real_boards[error.board] in plan.steps
+        failure, text = _kind_of(error) if was_written_to else BootFailure.SILENCE, self._with_console_text(error)
         self._notify(f"The build {plan.build.name} does not boot.")
         outcome, remark = self._put_back(plan, error.board, last_good)
         if blame_for(failure, outcome) is Party.PRODUCT:
@@ -142,7 +154,7 @@ class Installer:
         cause = f"the bench did not come up with the build {plan.build.name}, which may not be at fault: {text}"
         return LabError(f"{cause}\n  {remark}", "check the boards and the install's steps with a build that is sound")
 
-    def _put_back(self, failed: Plan, dead_board: str, last_good: notes.LastGood | None) -> tuple[LastGoodBuild, str]:
+    def _put_back(self, failed: Plan, dead_board: str, last_good: LastGood | None) -> tuple[LastGoodBuild, str]:
         if not last_good:
             return LastGoodBuild.UNKNOWN, "No earlier build is known to have booted here, so none was put back."
         build, bench = last_good.build, self._bench
@@ -170,25 +182,13 @@ class Installer:
         return f"{text}\n  Its console last showed:\n{console.last_text()}" if console and "\n" not in text else text
 
 
-def has_build(board: RealBoard, fingerprint: str | None) -> bool:
-    """Whether that install was the last on it, and it still says of its firmware what it said then."""
-    if not (note := notes.read_installed(board.config)) or note.fingerprint != fingerprint:
-        return False
-    return not board.config.has_login or (board.state.is_up and note.answers.items() <= _answers(board).items())
-
-
-def _is_noted(board: RealBoard, fingerprint: str) -> bool:
-    note = notes.read_installed(board.config)
-    return note is not None and note.fingerprint == fingerprint
-
-
 def _answers(board: RealBoard) -> dict[str, str]:
     """A `version` that needs the board's `setup` says nothing yet."""
     if not board.config.has_login:
         return {}
     answers = {"system": board.run_unlogged(_WHAT_IT_RUNS).stdout[:_LONGEST_ANSWER]}
     if board.config.version and (done := board.try_listed(board.config.version)).returncode == 0:
-        answers["version"] = done.stdout.strip()[:_LONGEST_ANSWER]
+        answers["version"] = without_values(done.stdout, board.config.version).strip()[:_LONGEST_ANSWER]
     return {question: answer for question, answer in answers.items() if answer}
 
 

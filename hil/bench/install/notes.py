@@ -8,8 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from hil.bench.locks import key_of, note_files, open_shared, ways_in
 from hil.config.build import Build
-from hil.config.schema import BenchConfig, BoardConfig
-from hil.config.written import as_written
+from hil.config.schema import BenchConfig
 from hil.errors import LabError
 from hil.storage import replacing, state_folder, write_text
 
@@ -33,6 +32,7 @@ class LastGood(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     folder: str
+    stamp: str
     fingerprints: dict[str, str]
     """By the name of each board that has steps."""
 
@@ -41,36 +41,50 @@ class LastGood(BaseModel):
         return Build(Path(self.folder))
 
 
-def read_installed(board: BoardConfig) -> Installed | None:
-    """None if hil has installed nothing there, or its notes disagree: another file may list other ways in."""
-    notes = []
-    for file in _shared_files(board):
-        with suppress(OSError, ValidationError), file.open("rb") as content:
-            notes.append(Installed.model_validate_json(content.read(_MOST_READ)))
-    return notes[0] if notes and all(note == notes[0] for note in notes) else None
+class Notes:
+    def __init__(self, bench: str, config: BenchConfig) -> None:
+        self._bench, self._config = bench, config
 
+    def installed(self, board: str) -> Installed | None:
+        """None if hil has installed nothing there, or if it has since done so through another boards.yaml."""
+        notes = []
+        for file in self._files_of(board):
+            with suppress(OSError, ValidationError), file.open("rb") as content:
+                notes.append(Installed.model_validate_json(content.read(_MOST_READ)))
+        return notes[0] if notes and all(note == notes[0] for note in notes) else None
 
-def write_installed(board: BoardConfig, installed: Installed) -> None:
-    for file in _shared_files(board):
-        try:
-            with open(open_shared(file), "w") as content:
-                content.write(installed.model_dump_json())
-                content.truncate()
-                os.fsync(content)
-        except OSError as error:
-            raise LabError(f"cannot write {file}: {error.strerror}", "check the host's disk") from error
+    def note_installed(self, board: str, installed: Installed) -> None:
+        for file in self._files_of(board):
+            try:
+                file.parent.mkdir(exist_ok=True)
+                with open(open_shared(file), "w") as content:
+                    content.write(installed.model_dump_json())
+                    content.truncate()
+                    os.fsync(content)
+            except OSError as error:
+                raise LabError(f"cannot write {file}: {error.strerror}", "check the host's disk") from error
 
+    def last_good(self) -> LastGood | None:
+        with suppress(OSError, ValueError):
+            files = [file for file in self._last_good_files() if file.exists()]
+            return LastGood.model_validate_json(max(files, key=os.path.getmtime).read_bytes())
+        return None
 
-def read_last_good(bench: BenchConfig) -> LastGood | None:
-    files = [file for file in _own_files(bench) if file.exists()]
-    with suppress(OSError, ValueError):
-        return LastGood.model_validate_json(max(files, key=os.path.getmtime).read_bytes())
-    return None
+    def note_last_good(self, last_good: LastGood) -> None:
+        for file in self._last_good_files():
+            write_text(file, last_good.model_dump_json())
 
+    def _files_of(self, board: str) -> list[Path]:
+        """By its name too, which is all that a file with only its console shares with one that has only its SSH."""
+        by_name = state_folder() / "builds" / f"{key_of(f'{self._bench} {board}')}.board"
+        return [*note_files(ways_in(self._config.boards[board]), "build"), by_name]
 
-def write_last_good(bench: BenchConfig, last_good: LastGood) -> None:
-    for file in _own_files(bench):
-        write_text(file, last_good.model_dump_json())
+    def _last_good_files(self) -> list[Path]:
+        """A build that is only an SDK says nothing of the firmware, so it has files of its own."""
+        boards = self._config.boards.values()
+        kind = "firmware" if any(board.install for board in boards) else "sdk"
+        rc = next(board for board in boards if board.role == "rc")
+        return [state_folder() / "builds" / f"{key_of(way)}.{kind}" for way in ways_in(rc)]
 
 
 def own_salt() -> str:
@@ -80,14 +94,3 @@ def own_salt() -> str:
             partial.touch(0o600)
             partial.write_text(os.urandom(16).hex())
     return file.read_text()
-
-
-def _shared_files(board: BoardConfig) -> list[Path]:
-    """A card with no way in is known by its steps."""
-    ways = ways_in(board) or [repr([as_written(step.command) for step in board.install])]
-    return note_files(ways, "build")
-
-
-def _own_files(bench: BenchConfig) -> list[Path]:
-    rc = next(board for board in bench.boards.values() if board.role == "rc")
-    return [state_folder() / "builds" / key_of(way) for way in ways_in(rc)]

@@ -1,82 +1,62 @@
 """The steps that install one build on one bench, checked before any board is touched."""
 
-import glob
 import hashlib
-import os
-import re
-import shlex
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 
+from hil.bench.install.needs import missing_file
 from hil.bench.install.notes import own_salt
 from hil.board.real import RealBoard
-from hil.config.build import BUILD_VARIABLE, fingerprint_of
-from hil.config.document import Location
+from hil.config.build import fingerprint_of
 from hil.config.load import Lab
 from hil.config.schema import InstallStep
-from hil.config.written import as_written, variables_of
+from hil.config.written import variables_of
+from hil.errors import ConfigError
 
-_MARK = "\0"
-_BEFORE_AN_OUTPUT = (">", ">>", "-o", "-O", "--output", "tee", "touch", "mkdir")
-_MAY_BE_MISSING = ("[", "test", "rm")
+_IF_IT_IS_MADE = "; for a file that the step itself makes, write $HIL_BUILD without braces"
 
 
 class Plan:
     def __init__(self, lab: Lab, bench: str, boards: Mapping[str, RealBoard]) -> None:
         """Raises ConfigError if the install could not start."""
         assert lab.build
-        self.build, self.folder, self._lab = lab.build, lab.folder, lab
+        self.build, self.folder, self._document, self._bench = lab.build, lab.folder, lab.document, bench
         self.steps = {boards[name]: board.install for name, board in lab.benches[bench].boards.items() if board.install}
         lab.require_variables(bench, installing=True)
-        for board, steps in self.steps.items():
-            self._check(board, steps, ("benches", bench, "boards", board.name, "install"))
+        for board in self.steps:
+            self._check_ways_in(board)
+            self.check_files(board)
         of_build = self.build.fingerprint() if self.steps else ""
         self.fingerprints = {board: _fingerprint(of_build, steps) for board, steps in self.steps.items()}
         """For each board: equal for two installs that leave it the same."""
+
+    def preparations(self, board: RealBoard) -> int:
+        """How many steps for the host come before the others. Steps that are all for the host may flash the board."""
+        return next((number for number, step in enumerate(self.steps[board]) if not step.host), 0)
 
     def needs_it_to_boot(self, board: RealBoard) -> bool:
         """Whether the first step that is not for the host needs a login."""
         return next((not step.loader for step in self.steps.get(board, []) if not step.host), False)
 
-    def _check(self, board: RealBoard, steps: list[InstallStep], where: Location) -> None:
-        mistake, config = self._lab.document.mistake, board.config
-        earlier_commands = ""
-        for number, step in enumerate(steps):
-            if step.loader and not config.serial:
-                raise mistake((*where, number), f"needs a console, and {board.name} has no serial", "add serial")
-            if (step.board or step.put) and not config.has_login:
-                raise mistake((*where, number), f"needs a login, and {board.name} has none", "add ssh or serial")
-            needed = [step.put.file] if step.put else list(self._inputs(step.host or ""))
-            for file in needed:
-                is_made_earlier = file.name in earlier_commands
-                if not (is_made_earlier or os.access(file, os.R_OK) or (step.host and self._matches(file))):
-                    cause = "cannot be read" if file.exists() else "does not exist"
-                    remedy = "check the build; for a file that the step itself makes, write $HIL_BUILD without braces"
-                    raise mistake((*where, number), f"names {file}, which {cause}", remedy if step.host else "check it")
-            earlier_commands += f"{step.host or ''}\n"
+    def check_files(self, board: RealBoard, done: int = 0) -> None:
+        """Of the steps that remain once so many are done."""
+        steps = self.steps[board]
+        for number in range(done, len(steps)):
+            if file := missing_file(steps[number], steps[done:number], self.build.folder, self.folder):
+                cause = f"names {file}, which {'cannot be read' if file.exists() else 'does not exist'}"
+                may_be_an_output = steps[number].host and file.is_relative_to(self.build.folder)
+                raise self._mistake(
+                    board, number, cause, f"check that path{_IF_IT_IS_MADE if may_be_an_output else ''}"
+                )
 
-    def _matches(self, pattern: Path) -> bool:
-        return bool(glob.glob(str(pattern.relative_to(self.build.folder)), root_dir=self.build.folder))
+    def _check_ways_in(self, board: RealBoard) -> None:
+        for number, step in enumerate(self.steps[board]):
+            if step.loader and not board.config.serial:
+                raise self._mistake(board, number, f"needs a console, and {board.name} has no serial", "add serial")
+            if (step.board or step.put) and not board.config.has_login:
+                raise self._mistake(board, number, f"needs a login, and {board.name} has none", "add ssh or serial")
 
-    def _inputs(self, command: str) -> Iterator[Path]:
-        """The files of the build that a command for the host plainly reads."""
-        words = shlex.shlex(
-            as_written(command).replace(f"${{{BUILD_VARIABLE}}}", _MARK), posix=True, punctuation_chars=True
-        )
-        words.whitespace_split = True
-        try:
-            split = list(words)
-        except ValueError:  # the shell will say what is wrong with it, or knows better
-            return
-        if {*split} & {*_MAY_BE_MISSING, "||"}:
-            return
-        outputs: list[str] = []
-        for before, word in zip(["", *split], split, strict=False):
-            option, _, inside = word.partition(f"{_MARK}/")
-            if before in _BEFORE_AN_OUTPUT or option in ("of=", "--output="):
-                outputs.append(inside)
-            elif inside and inside not in outputs and not re.search(r"[$`{\0]|\s|[:,]", inside):
-                yield self.build.folder / inside.lstrip("/")
+    def _mistake(self, board: RealBoard, number: int, cause: str, remedy: str) -> ConfigError:
+        return self._document.mistake(("benches", self._bench, "boards", board.name, "install", number), cause, remedy)
 
 
 def _fingerprint(of_build: str, steps: list[InstallStep]) -> str:

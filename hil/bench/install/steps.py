@@ -38,17 +38,17 @@ class Steps:
     def __init__(self, board: RealBoard, plan: Plan, notify: Callable[[str], object], stop: threading.Event) -> None:
         self.board, self._plan, self._notify, self._stop = board, plan, notify, stop
         self._steps = plan.steps[board]
-        # Steps that are all for the host may well flash the board, so none of them counts as a preparation.
-        self._first_on_board = next((at for at, step in enumerate(self._steps) if not step.host), 0)
+        self._preparations = plan.preparations(board)
         self._is_under_way = False
 
     def prepare(self) -> None:
         """The steps for the host that come before all others."""
-        self._run_all(range(self._first_on_board))
+        self._run_all(range(self._preparations))
+        self._plan.check_files(self.board, done=self._preparations)
 
     def carry_out(self) -> None:
         """The rest. They start again, once, if the board is lost meanwhile."""
-        rest = range(self._first_on_board, len(self._steps))
+        rest = range(self._preparations, len(self._steps))
         try:
             self._run_all(rest)
         except LinkLost as loss:
@@ -66,7 +66,8 @@ class Steps:
             self._notify(f"{self.board.name}: step {number + 1} of {len(self._steps)}: {_title(step)}")
             output = self._run(step, is_last_on_board=all(each.host for each in later))
             if step.expect and step.expect not in output:
-                cause = f"`{as_written(step.command)}` did not print '{step.expect}':\n{last_lines(output)}"
+                shown = last_lines(without_values(output, step.command))
+                cause = f"`{as_written(step.command)}` did not print '{step.expect}':\n{shown}"
                 raise LabError(cause, "check its output, and the step's expect", board=self.board.name)
 
     def _run(self, step: InstallStep, *, is_last_on_board: bool) -> str:
@@ -101,7 +102,8 @@ class Steps:
     def _run_on_board(self, command: str, timeout: float) -> str:
         done = self.board.try_listed(command, timeout)
         if done.returncode in _NOT_FOUND:
-            cause = f"`{as_written(command)}` needs a program that the board lacks:\n{last_lines(done.stdout)}"
+            shown = last_lines(without_values(done.stdout, command))
+            cause = f"`{as_written(command)}` needs a program that the board lacks:\n{shown}"
             raise ConfigError(cause, "correct that step", board=self.board.name)
         listed.require_success(self.board.name, command, done, "try it with `hil exec`")
         return done.stdout
@@ -135,7 +137,7 @@ class Steps:
                 "end with a step that puts the build where the board boots from by itself",
                 board=board.name,
             )
-        return without_values(output, command)
+        return output
 
     def _reach(self) -> None:
         board, config = self.board, self.board.config
