@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import hil
 from hil.clock import Clock
 from hil.config.build import Build
-from tests.conftest import hil_command, needs_compiler, results, run_hil, run_tests
+from tests.conftest import hil_command, needs_compiler, results, run_hil, run_tests, write_tests
 from tests.support.builds import build, by_the_host, from_linux, installs, through_the_loader, with_steps
 from tests.support.library import own_sdk
 
@@ -283,3 +283,18 @@ def test_sdk_comes_from_the_build_that_was_named_last(lab):
 )
 def test_build_is_never_simulated(arguments):
     assert run_hil("run", "cascade/test_flow.py", *arguments).returncode == 2
+
+
+@pytest.mark.parametrize(
+    "command", [["nightly", "--history", "history"], ["run", "--spread"]], ids=["nightly", "spread"]
+)
+def test_each_of_several_benches_gets_the_build(lab, command):
+    made = {name: with_steps(lab, by_the_host, f"rc-{name}") for name in ("one", "two")}
+    lab.file.write_text(json.dumps({"benches": {name: {"boards": {"rc": entry}} for name, (_, entry) in made.items()}}))
+    tests = write_tests("def test_a(rc): pass\ndef test_b(rc): pass")
+    assert run_hil(*command, tests, "--build", build("good")).returncode == 0
+
+    done = run_hil(*command, tests, "--build", build("bad", "panic"))
+
+    assert done.returncode == 1 and "build bad" in done.stdout and "No working init" in done.stdout, done.output
+    assert [board.running.read_text() for board, _ in made.values()] == ["good", "good"]

@@ -43,7 +43,7 @@ def just_do(_name: str, action: Callable[[], object]) -> bool:
 
 
 def tell(message: str) -> None:
-    print(clean(message), file=sys.stderr, flush=True)
+    print(f"{clean(message)}\n", end="", file=sys.stderr, flush=True)  # in one piece, as boards speak side by side
 
 
 class ApiOnBench(ABC):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # a simulated run needs no transport
 SIMULATED_KEY = "simulated"
 
 
-def of_kernels(boards: Sequence[RealBoard], config: BenchConfig) -> dict[str, str]:
+def of_boards(boards: Sequence[RealBoard], config: BenchConfig) -> dict[str, str]:
     identity = {f"{board.name} kernel": board.run("uname -srvm").stdout.strip() for board in boards}
     for board in boards:
         if board.config.version:

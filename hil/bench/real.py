@@ -124,7 +124,7 @@ class RealBench(Hardware):
         ready = [watch for watch in up if set_up[watch]]
         if not self.identity and ready == self._watches:
             self._recognise_build()
-        found = identity.of_kernels([watch.board for watch in ready], self.config)
+        found = identity.of_boards([watch.board for watch in ready], self.config)
         for watch in ready if with_api else ():
             self._check_product(watch, step, found)
         if changed := [name for name, value in self.identity.items() if found.get(name, value) != value]:

@@ -60,8 +60,10 @@ def _keeping_how_it_was_written(value: object, check: ValidatorFunctionWrapHandl
 
 
 def _one_line(command: str) -> str:
-    if not command.removesuffix("\n").isprintable():
-        raise ValueError("must be one line with no tab; make a step of each command")
+    if "\n" in command.strip():
+        raise ValueError("must be one line; make a step of each command")
+    if odd := [character for character in command.strip("\n") if not character.isprintable()]:
+        raise ValueError(f"holds the invisible character {odd[0]!a}; type a plain space, or remove it")
     return command
 
 

@@ -17,7 +17,7 @@ from tools.benchmark.table import heading, medians, seconds, timed_row
 from tools.rig import VM, Rig, running_rig, vm_image
 from tools.rig_boards import LOADER_STEPS, through_the_loader
 
-ROUNDS = 3
+ROUNDS = 5
 OWN_TIME = "the board's own time"
 Timed = Callable[[], float]
 
