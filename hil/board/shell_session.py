@@ -14,10 +14,8 @@ from hil.board.transfer import cannot_fetch
 from hil.clock import Clock
 from hil.errors import LabError, LinkLost
 from hil.log import Log
-from hil.transport.base import Completed, Overdue, Shell, Sink
+from hil.transport.base import READ_BOOT_ID, Completed, Overdue, Shell, Sink
 from hil.transport.marks import JOB_AND_SESSION, UNOWNED, signal_marked
-
-_READ_BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 
 
 class ShellProcess(Process):
@@ -64,7 +62,7 @@ class ShellSession:
         self._folder = f"{workdir}/.processes"
         self._numbers = itertools.count()
         self._files = ShellFiles(board, self.execute, tag)
-        self.boot_id = shell.boot_id or self.run(_READ_BOOT_ID, 60).stdout.strip()
+        self.boot_id = shell.boot_id or self.run(READ_BOOT_ID, 60).stdout.strip()
 
     def execute(
         self, command: str, timeout: float, tag: str, stdin: Iterable[bytes] = (), stdout: Sink | None = None

@@ -8,6 +8,7 @@ from typing import Protocol
 from hil.errors import LabError
 
 MAX_OUTPUT = 512 * 2**20
+READ_BOOT_ID = "read -r id</proc/sys/kernel/random/boot_id&&echo $id"
 GRACE = 2.0
 """Seconds past a deadline spent on telling a slow command from a lost board."""
 

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from hil.config.schema import BoardConfig
 from hil.errors import LabError, LinkLost
-from hil.transport.base import GRACE, MAX_OUTPUT, Completed, Overdue, Pipe, Sink, exports, too_much_output
+from hil.transport.base import GRACE, MAX_OUTPUT, READ_BOOT_ID, Completed, Overdue, Pipe, Sink, exports, too_much_output
 from hil.transport.board_state import Event
 from hil.transport.console import Console
 from hil.transport.console_login import Login
@@ -146,9 +146,7 @@ class ConsoleShell:
             self._echoed_at = time.monotonic()
             greeting = f"{_ANSWER};umask 77;(umask 22;mkdir -p {workdir});mkdir -p {folder};cd {folder}"
             self._claim.write(_request(greeting))
-            entered = self._exchange(
-                "[ -w . -a ${PWD##*/} = .console ]&&cat /proc/sys/kernel/random/boot_id", 4, greeting
-            )
+            entered = self._exchange(f"[ -w . -a ${{PWD##*/}} = .console ]&&{READ_BOOT_ID}", 4, greeting)
         if not entered:
             self._claim.type(b"\x03")
             raise self._cannot_write()

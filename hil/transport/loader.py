@@ -72,7 +72,7 @@ class Loader:
                 if key == " " and _ASKS_FOR_CTRL_C.search(console.line):
                     key = INTERRUPT.decode()
                 self._claim.type(key.encode())
-                time.sleep(_KEY_PAUSE)
+                console.hear(lambda heard: b"\n" in heard and self._could_be_the_prompt(console.line), _KEY_PAUSE)
                 line = console.line.rstrip(f"{key} \a")
                 # Noise may have damaged the prompt, but only a prompt echoes the key.
                 was_echoed = key.isprintable() and not visible(console.hear(bool, 0) or b"\n").strip(key)
@@ -239,6 +239,12 @@ class Loader:
 
     def _ask_status(self) -> str:
         self._enter(_STATUS_QUERY)
+        if self._has_status:  # a whole answer needs no wait to see whether more follows
+            whole = re.compile(rf"(s\d+s ?){{3}}\n{re.escape(self._prompt or '')} $")
+            heard = self._console.hear(lambda heard: whole.search(visible(heard)), self._console.pause)
+            if whole.search(answer := visible(heard)):
+                self._line_is_empty = True
+                return answer
         return self._await_prompt(LoaderCommand(_STATUS_QUERY, "echo", 10, 10))
 
     def _lost(self, cause: str, remedy: str) -> LinkLost:

@@ -17,7 +17,7 @@ from tools.benchmark.table import heading, medians, seconds, timed_row
 from tools.rig import VM, Rig, running_rig, vm_image
 from tools.rig_boards import LOADER_STEPS, through_the_loader
 
-ROUNDS = 5
+ROUNDS = 3
 OWN_TIME = "the board's own time"
 Timed = Callable[[], float]
 
@@ -64,7 +64,7 @@ class Board:
 
     def hil_installs(self, via: str) -> float:
         with self._bench(via) as bench:
-            return seconds(partial(bench.install, again=True), partial(bench.rc.run, "true", check=True))
+            return seconds(partial(bench.install, again=True))  # which ends with a command of its own
 
     def labgrid_boots(self) -> float:
         with labgrid_uboot(self._console) as drivers:

@@ -17,7 +17,7 @@ from hil.errors import BuildFailed, ConfigError, HilError, KernelPanic, LabError
 from hil.verdict.boot import BootFailure, LastGoodBuild, blame_for
 from hil.verdict.parties import Party
 
-_WHAT_IT_RUNS = "uname -srvm;cat /etc/os-release /etc/version 2>/dev/null"
+_WHAT_IT_RUNS = "uname -rv;exec cat /etc/os-release /etc/version 2>/dev/null"
 _LONGEST_ANSWER = 4000
 
 
