@@ -235,6 +235,8 @@ class Login:
         wait = _ANSWER_TIME
         if was_asked_for:  # whatever is typed before a slow login asks would become the password
             wait = max(wait, self._timeout / 2)
+        elif self._console.state.is_up and not self._is_logging_in and what is not _Entered.HIDDEN_PROBE:
+            wait = min(0.7 * 2**self._unanswered, wait)  # a shell was there just now, so noise has taken its answer
         elif what is _Entered.NAME and not self._is_logging_in:
             wait = max(wait, min(self._timeout / 3, _LONGEST_WAIT_IN_THE_DARK))
         elif what is _Entered.HIDDEN_PROBE and b"\n" not in self._console.hear(lambda heard: b"\n" in heard, patience):

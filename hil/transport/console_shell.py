@@ -32,7 +32,7 @@ _START_LOOP = (
 )
 _NO_FIT_SHELL = "busybox sh lacks"
 _LOOP_IDLE_LIMIT = 7.0
-_LEAST_ALLOWANCE = 0.1
+_LEAST_ALLOWANCE, _MOST_ALLOWANCE = 0.1, 2.0
 _ANSWER = 'r(){ echo "<$1:$2:$2:$2:$1>";}'
 _NEEDS_ESCAPE = re.compile(rb"[^A-Za-z0-9+/=._,-]")
 _UPLOAD_BYTES, _DOWNLOAD_BYTES, _SCRIPT_BYTES = 180, 144, 80  # sized so that most lines survive noise
@@ -156,28 +156,28 @@ class ConsoleShell:
         self.boot_id = entered
 
     def _exchange(self, command: str, tries: int, preamble: str = "") -> str | None:
-        number = next(self._numbers)
-        request = _request(f'r {number} "$({command})"')
-        answer = re.compile(rb"<%d:([^\s:]*):\1:\1:%d>" % (number, number))
-        begun = time.monotonic()
+        """Each try has a number of its own, so that a late answer shows how slow the board is."""
+        sent_at: dict[int, float] = {}
         for attempt in range(tries):
             if self.boot_id and self._console.state.is_starting:  # any key could stop the boot
                 self._answered_at = None
                 raise LinkLost("the board has rebooted", board=self._console.board)
             if attempt and preamble:
                 self._claim.write(b"\n" + _request(preamble))
+            sent_at[number := next(self._numbers)] = time.monotonic()
+            request = _request(f'r {number} "$({command})"')
+            answer = re.compile(rb"<(%s):([^\s:]*):\2:\2:\1>" % b"|".join(b"%d" % each for each in sent_at))
             # After a lost line end, the board still holds the last request.
             self._claim.type(b"\n" * bool(attempt) + request)
-            wait = (len(request) + 600 + 8 * len(preamble)) * self._console.byte_time + min(
-                self._allowance * 2**attempt, 3
-            )
+            on_the_line = (len(request) + 600 + 8 * len(preamble)) * self._console.byte_time
+            wait = on_the_line + min(self._allowance * 2**attempt, _MOST_ALLOWANCE)
             if found := answer.search(self._console.hear(answer.search, wait)):
                 self._answered_at = time.monotonic()
                 # On a slow board, requests that are repeated too soon pile up, and make it slower still.
-                thinking = self._answered_at - begun - (len(request) + len(found[0])) * self._console.byte_time
-                self._allowance = min(max(1.5 * thinking, self._allowance / 2, _LEAST_ALLOWANCE), 3)
+                taken = self._answered_at - sent_at[int(found[1])] - on_the_line
+                self._allowance = max(2 * taken, self._allowance / 2, _LEAST_ALLOWANCE)
                 self._console.state.note(Event.ANSWERED)
-                return found[1].decode()
+                return found[2].decode()
             if time.monotonic() > self._deadline:
                 break
         return None
