@@ -171,7 +171,7 @@ def test_line_that_swallows_one_byte_value_is_named(lab):
     console = lab.console()
     server = console_server(console, to_board=lambda data: data.replace(b"\x1d", b""))
     file = lab.write({"rc": lab.board(console, serial=server)}, sdk=HUB)
-    with pytest.raises(hil.LabError, match="damages the same bytes"), hil.connect(file, "desk") as bench:
+    with pytest.raises(hil.LabError, match="must carry all 8 bits"), hil.connect(file, "desk") as bench:
         bench.rc.write("all", bytes(range(256)) + random.Random(0).randbytes(9000))
 
 

@@ -209,7 +209,7 @@ class Hub:
                     raise ConfigError("sdk.prebuilt comes from an earlier hil", "run `hil agent --out FOLDER` again")
                 self.boot_id, self.forwards_kernel_log = blob.decode(), bool(numbers[0])
             elif op == QUIT:
-                self.lose("hil's hub on the board has ended")
+                self.lose("hil's hub on the board has ended", self.pipe.remedy)
 
     def _take_pong(self, number: int, stall: int, board_clock: int) -> None:
         """In milliseconds. A board that is halted, as by a debugger, notices no stall: its clock stops too."""

@@ -45,6 +45,8 @@ class Pipe(Protocol):
     """How much of a file to send at a time."""
     window: int
     """How many chunks may be on their way."""
+    remedy: str
+    """For a program at its far end that gives up."""
 
     @property
     def heard_at(self) -> float | None:

@@ -101,6 +101,8 @@ class Login:
             sign = self._keyboard.listen(min(self._answer_due, self._deadline) - time.monotonic())
             if self._keyboard.answer:  # something is there, so hear it out
                 self._deadline = max(self._deadline, self._begun + 2 * _ANSWER_TIME)
+            elif not self._unanswered:  # the stronger keys get their turn, however short the time
+                self._deadline = max(self._deadline, self._begun + _ANSWER_TIME)
         raise self._no_shell()
 
     def _respond(self, sign: Sign | None) -> None:

@@ -10,11 +10,13 @@ from hil.transport.link import PAYLOAD, Link
 from hil.transport.wire import encode
 
 PACKED = 11  # as in hil/c/jobs.h
+_NEEDS_OF_THE_LINE = "the line must carry all 8 bits, with no flow control or escape key"
 
 
 class ConsolePipe:
     chunk = 65536
     window = 2
+    remedy = f"check the board; {_NEEDS_OF_THE_LINE}"
 
     def __init__(self, console: Console, key: int) -> None:
         self._console, self._losses = console, console.losses
@@ -56,7 +58,7 @@ class ConsolePipe:
         if any(len(seconds) > 15 + 30 * PAYLOAD * self._console.byte_time for seconds in self._waiting.values()):
             raise LinkLost(
                 f"the line to {self._console.config.port} carries some data, but damages the same bytes each time",
-                "it must carry all 8 bits, with no flow control or escape key; for a telnet port, write telnet://",
+                f"{_NEEDS_OF_THE_LINE}; for a telnet port, write telnet://",
                 board=self._console.board,
             )
 

@@ -27,6 +27,7 @@ _STATUS_QUERY, _STATUS = "echo s$?s s$?s s$?s", re.compile(r"\bs(\d+)s\b")
 _MAY_BE_UNFINISHED = re.compile(r"""['"]|\b(if|for|while|until) """)
 _INTERRUPTED = b"<INTERRUPT>"
 _ASKS_FOR_CTRL_C = re.compile(r"(?i)ctrl.?c\b")
+_POWER_ON_BANNER = re.compile(rb"(?s)\nU-Boot (SPL )?\d.{0,600}\nDRAM:")  # `version` prints only the first line
 _PROMPT_END = re.compile(r"[#$>] ?$")
 _STARTS_A_KERNEL = re.compile(r"(^|[;&|])\s*(boot\w*|run|go|source|sysboot|pxe|dhcp)\b")
 _CRASH = re.compile(
@@ -200,11 +201,12 @@ class Loader:
         countdown = (self._config.countdown or "stop autoboot").encode()
         while True:
             output = (output + self._claim.take(console.pause))[-_KEPT_OUTPUT:]
-            if self._has_prompted():
-                return visible(output + self._claim.take(0)).rpartition("\n")[0]
-            has_restarted = state.last_seen(Event.LOADER_SPOKE) > begun
-            if state.last_seen(Event.KERNEL_STARTED) > begun or (has_restarted and countdown in output[-4096:]):
+            # First, because a board that cannot boot ends at the prompt too.
+            has_restarted = countdown in output or bool(_POWER_ON_BANNER.search(output))
+            if has_restarted or state.last_seen(Event.KERNEL_STARTED) > begun:
                 return self._left_the_prompt(command, visible(output), has_restarted=has_restarted)
+            if self._has_prompted() and not console.hear(bool, 0).strip():
+                return visible(output).rpartition("\n")[0]
             if console.line == "> " and _MAY_BE_UNFINISHED.search(command.line) and console.stays_quiet(0.5):
                 cause = f"the boot loader waits for more after `{command.shown}`"
                 raise ConfigError(cause, "close its quotes", board=self._board)

@@ -217,6 +217,7 @@ class _ChannelPipe:
     chunk = 4 * _PACKET - 32  # four full packets, with room for the message heads
     window = 8
     heard_at = None
+    remedy = "check the board"
 
     def __init__(self, shell: SshShell, channel: paramiko.Channel) -> None:
         self._shell, self._channel = shell, channel
