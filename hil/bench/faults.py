@@ -1,11 +1,10 @@
 """Start and stop the `faults` of boards.yaml. A note on disk outlives a run that is killed while one is on."""
 
-import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from hil.bench.locks import note_files, open_shared, ways_in
+from hil.bench.locks import note_files, ways_in, write_note
 from hil.board.host import run_on_host
 from hil.board.real import RealBoard
 from hil.config.schema import FaultConfig
@@ -74,10 +73,4 @@ class Faults:
                 if not names:
                     note.unlink(missing_ok=True)
                     continue
-            try:
-                with open(open_shared(note), "w") as file:
-                    file.writelines(f"{name}\n" for name in names)
-                    file.truncate()
-                    os.fsync(file)
-            except OSError as error:
-                raise LabError(f"cannot write {note}: {error.strerror}", "check the host's disk") from error
+            write_note(note, "".join(f"{name}\n" for name in names))

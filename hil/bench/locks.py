@@ -48,6 +48,19 @@ def note_files(ways: Iterable[str], subject: str) -> list[Path]:
     return [NOTE_FOLDER / f"hil-{key_of(way)}.{subject}" for way in ways]
 
 
+def write_note(path: Path, text: str, *, make_folder: bool = False) -> None:
+    """In place, because another user's file cannot be replaced."""
+    try:
+        if make_folder:
+            path.parent.mkdir(exist_ok=True)
+        with open(_open_shared(path), "w") as file:
+            file.write(text)
+            file.truncate()
+            os.fsync(file)
+    except OSError as error:
+        raise LabError(f"cannot write {path}: {error.strerror}", "check the host's disk") from error
+
+
 @contextmanager
 def port_if_free(port: str) -> Iterator[bool]:
     """Whether no run holds this serial port. If none does, none can take it during the block."""
@@ -118,7 +131,7 @@ class BenchLock:
             os.close(self._held.pop())
 
 
-def open_shared(path: Path) -> int:
+def _open_shared(path: Path) -> int:
     """A file that every user of this host can write."""
     # Linux refuses O_CREAT on another user's file in /tmp, even when it exists.
     with suppress(FileExistsError):
@@ -130,7 +143,7 @@ def open_shared(path: Path) -> int:
 def _open_lock(way: str) -> int:
     path = LOCK_FOLDER / f"hil-{key_of(way)}.lock"
     try:
-        return open_shared(path)
+        return _open_shared(path)
     except OSError as error:
         raise LabError(f"cannot open the lock file {path}: {error.strerror}", "remove it") from error
 

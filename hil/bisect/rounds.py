@@ -27,6 +27,10 @@ class Round(Record):
     passed: list[str] = []
     failures: list[Failure] = []
 
+    @property
+    def has_a_verdict(self) -> bool:
+        return bool(self.passed or self.failures)
+
 
 def rounds_of(run: Run) -> list[Round]:
     attempts: dict[int, dict[str, list[Attempt]]] = {}

@@ -87,7 +87,7 @@ class Search:
     def _find_bad_end(self) -> int:
         for build in reversed(range(len(self._names))):
             obstacle = self._measure(build)
-            rounds = [each for each in self._trials.rounds(build) if each.passed or each.failures]
+            rounds = self._rounds_with_a_verdict(build)
             for failure in (failure for each in rounds for failure in each.failures):
                 self._sought.setdefault(failure.test, []).append(failure)
             if self._sought:
@@ -106,15 +106,18 @@ class Search:
 
     def _measure(self, build: int) -> Obstacle | None:
         while True:
-            rounds = [each for each in self._trials.rounds(build) if each.passed or each.failures]
+            rounds = self._rounds_with_a_verdict(build)
             failed = sum(bool(each.failures) for each in rounds)
             if failed >= FAILURES_TO_MEASURE or len(rounds) >= self._most_rounds:
                 return None
             obstacle = self._trials.add_rounds(
                 build, Rounds(self._most_rounds - len(rounds), FAILURES_TO_MEASURE - failed)
             )
-            if sum(bool(each.passed or each.failures) for each in self._trials.rounds(build)) == len(rounds):
+            if len(self._rounds_with_a_verdict(build)) == len(rounds):
                 return obstacle or _NO_VERDICT
+
+    def _rounds_with_a_verdict(self, build: int) -> list[Round]:
+        return [each for each in self._trials.rounds(build) if each.has_a_verdict]
 
     def _set_passes_needed(self) -> None:
         rounds = self._trials.rounds(self._bad_end)
@@ -131,11 +134,12 @@ class Search:
         while True:
             rounds = self._trials.rounds(build)
             failures = [each for round_ in rounds for each in round_.failures if each.test in self._sought]
-            if is_an_end and self._drop_old_failures(name, {each.test for each in failures if self._is_sought(each)}):
+            same = [each for each in failures if self._is_sought(each)]
+            if is_an_end and self._drop_old_failures(name, {each.test for each in same}):
                 passes_before = -1
                 continue
             passes = sum(map(self._is_a_pass, rounds))
-            if same := [each for each in failures if self._is_sought(each)]:
+            if same:
                 self._say(f"{name}: bad: {same[0].test}, in round {passes + 1}: {same[0].message}")
                 verdict = Verdict.BAD
             elif failures:
@@ -182,13 +186,12 @@ class Search:
 
     def _check_the_bench(self, obstacle: Obstacle) -> None:
         """On a bench that is down, every other build would cost its timeouts for nothing."""
-        if not self._sought:
-            if obstacle.party is Party.LAB:
+        if obstacle.party is Party.LAB:
+            if not self._sought:
                 raise self._no_build_can_be_judged()
-        elif obstacle.party is Party.LAB:
             before = len(self._trials.rounds(self._bad_end))
             trouble = self._trials.add_rounds(self._bad_end, Rounds(1, 1))
-            if not any(each.passed or each.failures for each in self._trials.rounds(self._bad_end)[before:]):
+            if not any(each.has_a_verdict for each in self._trials.rounds(self._bad_end)[before:]):
                 raise LabError(f"the bench no longer works: {(trouble or obstacle).reason}", _CONTINUE)
         self._trouble_in_a_row = 0
 

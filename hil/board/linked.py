@@ -80,6 +80,10 @@ class LinkedBoard(Board):
         return self.state.current is State.OFF
 
     @property
+    def loader_at_prompt(self) -> Loader | None:
+        return self.loader if self.loader and self.loader.is_at_prompt else None
+
+    @property
     def forwards_kernel_log(self) -> bool:
         return bool(self._session and self._session.forwards_kernel_log)
 
@@ -114,8 +118,8 @@ class LinkedBoard(Board):
         """Log in afresh. A board that is away is waited for so long, and one that is seen to boot for longer."""
         with self._connecting:
             self.disconnect()
-            if self.loader and self.loader.is_at_prompt:
-                self.loader.boot()
+            if loader := self.loader_at_prompt:
+                loader.boot()
             self.loader = None
             if self.config.loader.skip_countdown and self.switched:
                 self._skip_countdown()

@@ -3,15 +3,15 @@
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from hil.results.model import BOOT_TEST, Attempt, Run
+from hil.results.model import Attempt, Run
 
 _ELEMENTS = {"failed": "failure", "error": "error", "skipped": "skipped"}
 
 
 def junit_xml(run: Run) -> str:
     attempts, simulated = list(run.tests), run.target == "simulator"
-    if run.build_failed:
-        attempts.append(Attempt(id=BOOT_TEST, outcome="failed", message=run.problem))
+    if failed_boot := run.failed_boot:
+        attempts.append(failed_boot)
     elif run.problem or not run.complete:  # or a CI server would show a run that broke off as green
         message = run.problem or "the run did not finish"
         attempts.append(Attempt(id="hil::the run as a whole", outcome="error", message=message))

@@ -162,6 +162,11 @@ class Run(Record):
         return bool(self.problem) and self.problem_blame is Party.PRODUCT
 
     @property
+    def failed_boot(self) -> Attempt | None:
+        """A build that does not boot, for reports that can show only tests."""
+        return Attempt(id=BOOT_TEST, outcome="failed", message=self.problem) if self.build_failed else None
+
+    @property
     def counts(self) -> Counter[Outcome]:
         return Counter(attempt.outcome for attempt in self.tests)
 

@@ -23,6 +23,7 @@ from hil.transport.console import Console
 from hil.transport.console_login import Login
 from hil.transport.console_pipe import ConsolePipe
 from hil.transport.marks import JOB_AND_SESSION
+from hil.transport.terminal import INTERRUPT
 
 # Noise can make a Ctrl-Z, which would leave the loop on the board for good.
 _LOOP = 'trap "" TSTP;while IFS=: read -rt9 a b;do [ "$a:${#a}" = "$b" ]&&eval "$(printf "$a")";done'
@@ -148,7 +149,7 @@ class ConsoleShell:
             self._claim.write(_request(greeting))
             entered = self._exchange(f"[ -w . -a ${{PWD##*/}} = .console ]&&{READ_BOOT_ID}", 4, greeting)
         if not entered:
-            self._claim.type(b"\x03")
+            self._claim.type(INTERRUPT)
             raise self._cannot_write()
         if self.boot_id not in (None, entered):
             self._answered_at = None

@@ -64,9 +64,9 @@ class Installer:
                 board.uses_hub, board.reconnects_itself, board.is_reflashed = uses_hub, reconnects_itself, False
                 if self._has_touched_boards:
                     board.console_log.take_sightings()  # they are of other firmware, or have been judged here
-                if board.loader and board.loader.is_at_prompt:
+                if loader := board.loader_at_prompt:
                     with suppress(HilError):
-                        board.loader.boot()
+                        loader.boot()
 
     def _put_on(self, plan: Plan, *, again: bool = False) -> None:
         stale = list(plan.steps) if again else self._without(plan)
@@ -108,7 +108,7 @@ class Installer:
         """Silence gets a second restart where there is a switch, so that a passing fault of the lab fails no build."""
         unswitched = [board for board in self._boards if board.config.has_login and not board.config.power]
         try:
-            on_each([each for each in unswitched if not (each.loader and each.loader.is_at_prompt)], RealBoard.reach)
+            on_each([each for each in unswitched if not each.loader_at_prompt], RealBoard.reach)
         except (LinkLost, KernelPanic) as error:
             steps = plan.steps.get(self._bench.real_boards[error.board])
             if steps and not (steps[-1].board or steps[-1].put):  # a flashing tool, or the loader, has restarted it

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from hil.bench.locks import key_of, note_files, open_shared, ways_in
+from hil.bench.locks import key_of, note_files, ways_in, write_note
 from hil.config.build import Build
 from hil.config.schema import BenchConfig
-from hil.errors import LabError
 from hil.storage import replacing, state_folder, write_text
 
 _MOST_READ = 2**16
@@ -55,14 +54,7 @@ class Notes:
 
     def note_installed(self, board: str, installed: Installed) -> None:
         for file in self._files_of(board):
-            try:
-                file.parent.mkdir(exist_ok=True)
-                with open(open_shared(file), "w") as content:
-                    content.write(installed.model_dump_json())
-                    content.truncate()
-                    os.fsync(content)
-            except OSError as error:
-                raise LabError(f"cannot write {file}: {error.strerror}", "check the host's disk") from error
+            write_note(file, installed.model_dump_json(), make_folder=True)
 
     def last_good(self) -> LastGood | None:
         with suppress(OSError, ValueError):

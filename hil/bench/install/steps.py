@@ -18,7 +18,6 @@ from hil.text import last_lines
 from hil.transport.board_state import Event
 from hil.transport.loader import LoaderCommand
 
-TIMEOUT = 600
 LOADER_SILENCE = 120
 """Seconds for which a loader's step with no timeout of its own may print nothing, as while it erases flash."""
 _NOT_FOUND = (126, 127)
@@ -72,7 +71,7 @@ class Steps:
 
     def _run(self, step: InstallStep, *, is_last_on_board: bool) -> str:
         """Returns its output."""
-        board, timeout = self.board, step.timeout or TIMEOUT
+        board, timeout = self.board, step.timeout or listed.TIMEOUT
         if step.host:
             return self._run_on_host(step.host, timeout)
         if step.loader:
@@ -85,7 +84,7 @@ class Steps:
             return self._run_to_a_reboot(step.command, timeout)
         else:
             output = self._run_on_board(step.command, timeout)
-        board.run("sync", TIMEOUT, check=True)  # what comes next may cut the power
+        board.run("sync", listed.TIMEOUT, check=True)  # what comes next may cut the power
         return output
 
     def _run_on_host(self, command: str, timeout: float) -> str:
@@ -124,10 +123,10 @@ class Steps:
 
     def _run_in_loader(self, step: InstallStep, *, is_last_on_board: bool) -> str:
         board, command, self._is_under_way = self.board, step.command, True
-        loader = board.loader if board.loader and board.loader.is_at_prompt else enter_loader(board)
+        loader = board.loader_at_prompt or enter_loader(board)
         board.log.write(f"loader: {as_written(command)}")
         begun, line = time.monotonic(), command.strip()
-        waits = (step.timeout or TIMEOUT, step.timeout or LOADER_SILENCE)
+        waits = (step.timeout or listed.TIMEOUT, step.timeout or LOADER_SILENCE)
         resets = step.reboots or bool(_ENDS_IN_A_RESET.search(line))
         output = loader.run(LoaderCommand(line, as_written(command).strip(), *waits, step.expect, resets))
         has_started_a_kernel = board.state.last_seen(Event.KERNEL_STARTED) > begun and not resets
