@@ -67,6 +67,14 @@ def test_same_damage_to_two_copies_is_noticed(lab, sent, damaged):
     assert hits
 
 
+def test_command_arrives_whole_wherever_it_is_split(lab):
+    """A shell takes a bare number before `>` for a file descriptor."""
+    with hil.connect(lab.write({"rc": lab.board(lab.console())})) as bench:
+        for length in range(1, 170, 7):
+            digits = ("1234567890" * 17)[:length]
+            assert bench.rc.run(f"echo {digits}").stdout == f"{digits}\n"
+
+
 def test_shell_that_echoes_through_a_burst_of_noise_is_not_silent(lab):
     console = lab.console()
     with hil.connect(lab.write({"rc": lab.board(console, silence_timeout=6, connect_timeout=60)})) as bench:

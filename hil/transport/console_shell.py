@@ -217,7 +217,8 @@ class ConsoleShell:
         starts = range(0, len(data) or 1, _SCRIPT_BYTES)
         for number, start in enumerate(starts):
             piece = data[start : start + _SCRIPT_BYTES].decode("ascii", "surrogateescape")
-            write = f"printf %s {shlex.quote(piece)}>{prefix}{number:05}"
+            # Without the space, a piece of only digits would name a file descriptor.
+            write = f"printf %s {shlex.quote(piece)} >{prefix}{number:05}"
             parts = [first if start == 0 else "", write, then if start == starts[-1] else ""]
             self._store("&&".join(filter(None, parts)))
 
