@@ -43,6 +43,7 @@ LOGINS = {
     "slow": (BASH, f"sleep 6 && {BASH}"),
     "slow to ask": ("printf 'Password", "sleep 5; printf 'Password"),
     "message of the day": (BASH, f"echo 'Last login: never'; echo '### '; sleep 1; {BASH}"),
+    "pager": (BASH, f"printf 'News\\n--More--(5%%)'; until read -rsn1 key && [ $key = q ]; do :; done; {BASH}"),
     "window title": (BASH, r"PS1='\e]0;a title: \a\e(B\e[1m~ \e[0m' bash --norc -i"),
     "size before each prompt": (BASH, ASKS_FOR_THE_SIZE + BASH),
     "dash": (BASH, "PS1='$ ' dash -i"),
@@ -122,6 +123,21 @@ def test_console_that_waits_for_a_new_password_never_gets_one(lab, tmp_path):
 def test_password_goes_to_no_other_programs_prompt(lab):
     asks = "(while printf '[sudo] password for root: '; read -rs word; do echo; done)"
     console = lab.console(getty=f"trap : INT; {asks}; {BASH}")
+    assert says_hello(lab, console) and console.password.encode() not in console.typed
+
+
+@pytest.mark.parametrize(
+    "shown", [r"\e[H\e[JPID USER\n 1 root\nLoad average:", r"\nroot is logged in\nPassword: none\n"], ids=["top", "log"]
+)
+def test_password_goes_to_no_program_that_shows_the_users_name(lab, shown):
+    monitor = f"(stty -echo; while :; do printf '{shown}'; sleep 0.3; done)"
+    console = lab.console(getty=f"trap : INT; {monitor}; stty sane; {BASH}")
+    assert says_hello(lab, console) and console.password.encode() not in console.typed
+
+
+def test_password_goes_to_no_screen_that_enter_opens(lab):
+    menu = r"(read -r; stty -echo; printf '\e[H\e[JSetup\e[24;1HYour choice: '; while read -r; do :; done)"
+    console = lab.console(getty=f"trap : INT; {menu}; stty sane; {BASH}")
     assert says_hello(lab, console) and console.password.encode() not in console.typed
 
 

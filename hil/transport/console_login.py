@@ -18,7 +18,7 @@ from hil.transport.boot_guard import keys_could_harm, shows_a_prompt
 from hil.transport.console import Claim, Console
 from hil.transport.keyboard import Keyboard
 from hil.transport.loader import Loader
-from hil.transport.prompts import QUESTION, REFUSED, Sign, may_ask_for_a_password
+from hil.transport.prompts import PAGER, QUESTION, REFUSED, Sign, may_ask_for_a_password
 from hil.transport.refusals import refusal
 from hil.transport.terminal import CURSOR_REPORT, END_OF_INPUT, ERASE_LINE, INTERRUPT, RESUME_OUTPUT
 
@@ -131,7 +131,7 @@ class Login:
         if sign is Sign.PASSWORD_PROMPT:
             return True
         if self._entered is _Entered.NAME:
-            could_be = may_ask_for_a_password(self._keyboard.answer)
+            could_be = may_ask_for_a_password(self._keyboard.answer) and not self._keyboard.answer_is_a_screen
         else:
             could_be = sign is Sign.OTHER_TEXT and bool(QUESTION.search(self._console.line))
         return could_be and not self._keyboard.has_echo(self._echo_time)
@@ -206,6 +206,8 @@ class Login:
         """Nothing that is known asks for input. The name, and stronger keys, take turns."""
         state, entered, patience = self._console.state, self._entered, min(0.5 * (1 + self._unanswered), 2)
         if self._is_logging_in and not self._keyboard.has_echo(self._echo_time):
+            if PAGER.match(self._console.line):  # it shows the message of the day
+                self._keyboard.type(b"q")
             self._answer_due = time.monotonic() + 1
             return
         if self._is_logging_in or not entered or self._was_interrupted:
@@ -214,7 +216,7 @@ class Login:
         self._unanswered += 1
         has_echo = entered is not _Entered.HIDDEN_PROBE
         may_interrupt = not state.is_starting or state.has_finished_booting  # or it could end a start-up script
-        if may_interrupt and (has_echo or self._unanswered % 3 == 0):
+        if may_interrupt and (has_echo or self._keyboard.answer_is_a_screen or self._unanswered % 3 == 0):
             if not self._press(INTERRUPT, 0.5) and "\n" not in self._keyboard.answer and has_echo:
                 # A slow login may have ignored it, and would take a second name for the password.
                 self._entered, self._was_interrupted, self._answer_due = entered, True, time.monotonic() + _ANSWER_TIME
@@ -225,7 +227,9 @@ class Login:
 
     def _enter(self, what: _Entered, patience: float, *, was_asked_for: bool = False) -> None:
         begun, word = time.monotonic(), self._user if what is _Entered.NAME else _PROBE
-        if not self._keyboard.type_word(word or " ", patience, erase=not was_asked_for) and not was_asked_for:
+        if was_asked_for:
+            self._keyboard.type_word(word or " ", patience, erase=False)
+        if not was_asked_for and not self._is_echoed(word or " ", patience):
             # It may be asking for a new password, which two equal answers would set.
             what, word = _Entered.HIDDEN_PROBE, f"{_PROBE}{random.SystemRandom().randrange(10**6)}"
             self._console.log.write(f"[hil] nothing is echoed; typing {word}")
@@ -244,6 +248,15 @@ class Login:
         elif what is _Entered.HIDDEN_PROBE and b"\n" not in self._console.hear(lambda heard: b"\n" in heard, patience):
             wait = 0
         self._answer_due = time.monotonic() + wait
+
+    def _is_echoed(self, word: str, patience: float) -> bool:
+        """A program such as `top` echoes nothing, but may print the user's name of its own accord."""
+        keyboard = self._keyboard
+        if not keyboard.type_word(word, patience, erase=True):
+            return False
+        if word == _PROBE or keyboard.answer == word:
+            return True
+        return keyboard.has_echo(patience) and keyboard.type_word(word, patience, erase=True)
 
     def _press(self, keys: bytes, wait: float) -> Sign | None:
         self._keyboard.type(keys)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from hil.transport.console import Claim
 from hil.transport.prompts import Sign, sign_of_answer, sign_of_line
-from hil.transport.terminal import ERASE_LINE, replies_to, visible
+from hil.transport.terminal import ERASE_LINE, draws_a_screen, replies_to, visible
 
 _SURE_AT_ONCE = (Sign.SHELL, Sign.BOOT_LOADER, Sign.COMMAND_PROMPT)
 
@@ -21,6 +21,11 @@ class Keyboard:
     def answer(self) -> str:
         """All that has come since the last `type`."""
         return visible(self._console.hear(bool, 0))
+
+    @property
+    def answer_is_a_screen(self) -> bool:
+        """As a monitor, a menu or an editor draws one."""
+        return draws_a_screen(self._console.hear(bool, 0))
 
     def type(self, keys: bytes) -> None:
         self._claim.type(keys)

@@ -7,6 +7,7 @@ from enum import Enum, auto
 NAME_PROMPT = re.compile(r"(?<!last )(?<!failed )\b(login( as)?|user( ?name)?) ?[:>] ?$", re.IGNORECASE)
 COMMAND_PROMPT = re.compile(r"([#$>\u276f\u00bb]|(?<!\d)%) $")
 QUESTION = re.compile(r"[:?>\uff1a] ?$")
+PAGER = re.compile(r" *(--More--|\(END\)|lines \d+-\d+)")
 REFUSED = re.compile(r"incorrect|failed|failure|denied|invalid|wrong|try again", re.IGNORECASE)
 UNKNOWN_TO_U_BOOT = re.compile(r"Unknown command '|' - try 'help'")
 

@@ -11,6 +11,7 @@ _UNSEEN = re.compile(
     rb"|\x1b[\]P_k][^\x07\x1b\n]*(\x07|\x1b\\)"  # window titles and the like
     rb"|\x1b[ -/]*[0-~]|[\x00\x01\x02\x0e\x0f]"
 )
+_SCREEN_DRAWING = re.compile(rb"\x1b\[[\d;]*[Hf]")  # a move of the cursor to a row and column
 _RETURN = re.compile(rb"\n\r+|\r+\n?")
 _REPLIES = {
     b"H\x1b[6n": CURSOR_REPORT,  # after a move to the far corner, which is how a program measures the screen
@@ -28,6 +29,10 @@ _QUERY = re.compile(b"|".join(map(re.escape, _REPLIES)))
 def visible(heard: bytes) -> str:
     """Without the kernel's lines, wherever they landed, and without terminal sequences. A return begins a line."""
     return _RETURN.sub(b"\n", _UNSEEN.sub(b"", _KERNEL_LINE.sub(b"", heard))).decode(errors="replace")
+
+
+def draws_a_screen(heard: bytes) -> bool:
+    return bool(_SCREEN_DRAWING.search(heard))
 
 
 def replies_to(heard: bytes) -> list[bytes]:
