@@ -42,6 +42,12 @@ class _Entered(Enum):
     PASSWORD = auto()
 
 
+def _with_length_check(command: str) -> str:
+    """The echo shows a lost or changed character, and the length an added one."""
+    check = "[ ${{#l}} -eq {length:4} ]||exit;"
+    return check.format(length=len(check.format(length=0) + command)) + command
+
+
 class Login:
     def __init__(self, claim: Claim, loader: LoaderConfig, timeout: float) -> None:
         self._claim, self._console, self._loader = claim, claim.console, loader
@@ -62,14 +68,12 @@ class Login:
         keyboard, unechoed = self._keyboard, 0
         if interrupt and self._console.state.is_up and keyboard.sign_of_line() in (None, Sign.OTHER_TEXT):
             self._press(INTERRUPT, 0.3)
-        # The echo shows a lost or changed character, and the length an added one.
-        length = len(f"[ ${{#l}} -eq 0000 ]||exit;{command}")
         while True:
             self._reach_shell()
             if keyboard.type_line(_STARTER, _ECHO_TIME):
                 keyboard.type(b"\n")
                 if _HAS_STARTED.search(self._console.hear(_HAS_STARTED.search, _ANSWER_TIME)):
-                    is_whole = keyboard.type_line(f"[ ${{#l}} -eq {length:4} ]||exit;{command}", _ECHO_TIME)
+                    is_whole = keyboard.type_line(_with_length_check(command), _ECHO_TIME)
                     keyboard.type(b"\n" if is_whole else ERASE_LINE + b"\n")
                     if is_whole:
                         return
