@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -49,6 +50,30 @@ def test_commands(rc):
     assert rc.run("cat").stdout == ""
     words = ["it's", 'a "b"', "$HOME `x` \\n", "two\nlines", "x" * 1500]
     assert rc.run(["printf", "%s|", *words]).stdout == "|".join(words) + "|"
+
+
+def test_output_by_the_name_of_its_stream_keeps_what_came_before(rc):
+    done = rc.run("echo 1; echo 2 >/dev/stdout; echo 3; echo a >/dev/stderr; echo b >/dev/stderr")
+    assert (done.stdout, done.stderr) == ("1\n2\n3\n", "a\nb\n")
+    process = rc.start("echo first; echo second >/dev/stderr; echo third")
+    assert process.wait(15) == 0 and re.search(r"first(.|\n)*second(.|\n)*third", process.log)
+
+
+def test_child_that_keeps_the_output_open_is_not_waited_for(rc):
+    done = rc.run("sleep 600 & echo all; exit 4", timeout=20)
+    assert (done.returncode, done.stdout) == (4, "all\n")
+    process = rc.start("sleep 600 & echo all; exit 4")
+    assert process.wait(20) == 4 and "all" in process.log
+
+
+def test_command_may_end_its_own_process_group(rc):
+    done = rc.run("""trap 'trap "" TERM; kill 0' EXIT; sleep 600 & echo hi""", timeout=20)
+    assert (done.returncode, done.stdout) == (0, "hi\n")
+    assert rc.run("kill $$; echo still here").returncode == 143
+
+
+def test_commands_have_the_logins_umask(rc):
+    assert rc.run("umask").stdout == subprocess.check_output(["sh", "-c", "umask"], text=True)
 
 
 def test_timeout_kills_the_command_and_its_children(rc, tmp_path):

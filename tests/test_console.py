@@ -1,7 +1,9 @@
 import os
 import random
+import shutil
 import subprocess
 import time
+from contextlib import suppress
 
 import pytest
 import serial
@@ -9,6 +11,7 @@ import serial
 import hil
 from hil.clock import Clock
 from tests.conftest import needs_compiler, path_without, run_hil
+from tests.support.console import GETTY
 
 both_ways = pytest.mark.parametrize(
     "sdk", [pytest.param({"cc": "cc"}, id="hub", marks=needs_compiler), pytest.param(None, id="shell")]
@@ -73,6 +76,29 @@ def test_command_arrives_whole_wherever_it_is_split(lab):
         for length in range(1, 170, 7):
             digits = ("1234567890" * 17)[:length]
             assert bench.rc.run(f"echo {digits}").stdout == f"{digits}\n"
+
+
+def test_removed_workdir_is_named_and_made_again(lab):
+    with hil.connect(lab.write({"rc": lab.board(lab.console())})) as bench:
+        with pytest.raises(hil.LabError, match="has been removed"):
+            bench.rc.run(["rm", "-r", bench.rc.workdir], timeout=20)
+        assert bench.rc.run("echo on").stdout == "on\n"
+        shutil.rmtree(bench.rc.workdir)
+        assert Clock().wait_until(lambda: answers(bench.rc), 30)
+
+
+def answers(board):
+    with suppress(hil.LinkLost):
+        return board.run("echo on").stdout == "on\n"
+    return False
+
+
+def test_output_that_found_no_room_is_lab_trouble(lab):
+    console = lab.console(getty=GETTY.replace("PS1=", "ulimit -f 8; PS1="))
+    with hil.connect(lab.write({"rc": lab.board(console)})) as bench:
+        with pytest.raises(hil.LabError, match="read-only or full"):
+            bench.rc.run("seq 9000")
+        assert bench.rc.run("echo on").stdout == "on\n"
 
 
 def test_shell_that_echoes_through_a_burst_of_noise_is_not_silent(lab):

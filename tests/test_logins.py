@@ -13,11 +13,13 @@ from hypothesis import strategies as st
 
 import hil
 from hil.transport.telnet import Stream
-from tests.conftest import HUB, needs_compiler, path_without
+from tests.conftest import HUB, needs_compiler, path_without, run_hil
 from tests.support.console import GETTY
 from tests.support.ssh_server import copy, spawn
 
 BASH = "PS1=$PROMPT bash --norc -i"
+ASKS_FOR_THE_PASSWORD = "printf 'Password: '; stty -echo; read -r word; stty echo; echo"
+UNTIL_Q = "stty -echo; until read -rsn1 key && [ $key = q ]; do :; done; stty echo"
 
 
 def says_hello(lab, console):
@@ -47,7 +49,11 @@ LOGINS = {
     "window title": (BASH, r"PS1='\e]0;a title: \a\e(B\e[1m~ \e[0m' bash --norc -i"),
     "size before each prompt": (BASH, ASKS_FOR_THE_SIZE + BASH),
     "dash": (BASH, "PS1='$ ' dash -i"),
-    "no password": ("printf 'Password: '; stty -echo; read -r word; stty echo; echo", "word=$WORD"),
+    "no password": (ASKS_FOR_THE_PASSWORD, "word=$WORD"),
+    "less on a pipe": (BASH, f"printf 'News\\n:'; {UNTIL_Q}; {BASH}"),
+    "pager that draws a screen": (BASH, f"printf '\\e[HNews\\e[24;1Hmotd'; {UNTIL_Q}; {BASH}"),
+    "no password, and a pager": (ASKS_FOR_THE_PASSWORD, f"word=$WORD; printf 'News\\n:'; {UNTIL_Q}"),
+    "prompts on lines of their own": ("board login: ", "Username\\n", "Password: ", "Password\\n"),
 }
 
 
@@ -58,7 +64,7 @@ def test_login_works_twice_with_no_ctrl_c_and_one_password(lab, kind):
     assert says_hello(lab, console) and b"\x03" not in console.typed
     assert says_hello(lab, console)
 
-    assert console.typed.count(console.password.encode()) == (kind != "no password")
+    assert console.typed.count(console.password.encode()) == ("no password" not in kind)
     assert set(console.names.read_text().split()) == {"root"}
 
 
@@ -135,6 +141,33 @@ def test_password_goes_to_no_program_that_shows_the_users_name(lab, shown):
     assert says_hello(lab, console) and console.password.encode() not in console.typed
 
 
+def test_login_in_unknown_words_gets_the_password_when_it_asks_again(lab):
+    console = lab.console(getty=getty_with("board login:", "Nimi:", "Password:", "Tunnussana:"))
+    assert says_hello(lab, console) and console.typed.count(console.password.encode()) == 1
+
+
+@pytest.mark.parametrize(
+    "questions",
+    [
+        "read -p 'Wi-Fi network: '; read -sp 'Key: '",
+        "read -p 'File: '; read -sp 'Enter passphrase: '",
+        "read -p 'Username for git: '; read -sp 'Password for git: '",
+        "read -sp 'New password: '; echo; read -sp 'Retype password: '",
+    ],
+)
+def test_password_goes_to_no_program_that_was_left_asking(lab, questions):
+    console = lab.console(getty=f"trap : INT; ({questions}); stty sane; {BASH}")
+    assert says_hello(lab, console) and console.password.encode() not in console.typed
+
+
+def test_password_goes_to_no_menu_behind_a_login_that_needs_none(lab):
+    menu = "printf '1) shell 2) factory reset\\nChoice: '; (while read -rsn1 key; do :; done)"
+    console = lab.console(getty=getty_with(ASKS_FOR_THE_PASSWORD, menu))
+    with pytest.raises(hil.LabError, match="Choice"):
+        hil.connect(lab.write({"rc": lab.board(console, connect_timeout=3)}), "desk")
+    assert console.password.encode() not in console.typed
+
+
 def test_password_goes_to_no_screen_that_enter_opens(lab):
     menu = r"(read -r; stty -echo; printf '\e[H\e[JSetup\e[24;1HYour choice: '; while read -r; do :; done)"
     console = lab.console(getty=f"trap : INT; {menu}; stty sane; {BASH}")
@@ -189,6 +222,12 @@ def test_line_that_swallows_one_byte_value_is_named(lab):
     file = lab.write({"rc": lab.board(console, serial=server)}, sdk=HUB)
     with pytest.raises(hil.LabError, match="must carry all 8 bits"), hil.connect(file, "desk") as bench:
         bench.rc.write("all", bytes(range(256)) + random.Random(0).randbytes(9000))
+
+
+def test_raw_port_given_as_rfc2217_gets_a_remedy_and_no_traceback(lab):
+    server = console_server(lab.console(), greeting=b"\xff\xf0")
+    lab.write({"rc": lab.board(serial={"port": server["port"].replace("socket", "rfc2217")})})
+    assert "write socket://" in run_hil("exec", "--bench", "desk", "rc", "--", "true").output
 
 
 def test_port_that_the_server_keeps_for_another_is_not_waited_for(lab):

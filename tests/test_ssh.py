@@ -58,8 +58,30 @@ def test_agent_and_identities_only(lab, key, private_home, monkeypatch, tmp_path
                 says_hello(lab.file)
             Path("public").write_text(f"{key.get_name()} {key.get_base64()}")
             assert says_hello(lab.file)
+            write_ssh_config(private_home, "IdentityAgent none\n")
+            with pytest.raises(hil.LabError, match="refused the login"):
+                says_hello(lab.file)
+            monkeypatch.delenv("SSH_AUTH_SOCK")
+            write_ssh_config(private_home, f"IdentityAgent {path}\n")
+            assert says_hello(lab.file) and "SSH_AUTH_SOCK" not in os.environ
         finally:
             agent.terminate()
+
+
+@needs_openssh
+def test_key_file_that_cannot_be_read_is_named(lab, key, private_home):
+    key.write_private_key_file("locked", "a passphrase")
+    write_ssh_config(private_home, f"IdentityFile {os.getcwd()}/locked\n")
+    with pytest.raises(hil.LabError, match="locked, which is encrypted"):
+        says_hello(lab.write({"rc": lab.board(lab.server(user_key=key), ssh={"password": None})}))
+
+
+def test_dead_jump_host_is_named_as_one(lab):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        jump = f"127.0.0.1:{unused.getsockname()[1]}"
+        with pytest.raises(hil.LabError, match=f"cannot reach the jump host {jump}"):
+            says_hello(lab.write({"rc": lab.board(lab.server(), ssh={"jump": jump})}))
 
 
 @needs_openssh

@@ -1,6 +1,7 @@
 """A session with nothing but the board's shell, for a bench with no `sdk:`."""
 
 import itertools
+import re
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from hil.board.transfer import cannot_fetch
 from hil.clock import Clock
 from hil.errors import LabError, LinkLost
 from hil.log import Log
-from hil.transport.base import READ_BOOT_ID, Completed, Overdue, Shell, Sink
+from hil.transport.base import DRAIN_TIME, READ_BOOT_ID, Completed, Overdue, Shell, Sink
 from hil.transport.marks import JOB_AND_SESSION, UNOWNED, signal_marked
 
 
@@ -24,11 +25,15 @@ class ShellProcess(Process):
     def __init__(self, session: "ShellSession", command: str, name: str, folder: str, mark: str, log: Log) -> None:
         super().__init__(session.board, name, log, Clock())
         self._session, self._mark, self._files, self._read = session, mark, quote(f"{folder}/{mark}"), 0
+        self._ended_at: float | None = None
         # The watcher bears no mark, so no signal meant for the command reaches it.
+        # Output goes through a pipe, because `>/dev/stderr` would empty a file.
         done = session.run(
             f'f={self._files};mkdir -p {quote(folder)}&&:>"$f.log"||exit;{JOB_AND_SESSION}\n'
-            f'echo $( (HIL_JOB={mark}.${{job#*.}} sh -c {quote(command)} >"$f.log" 2>&1&\n'
-            'echo $!;exec >/dev/null;wait $!;echo $?>"$f.rc") 2>/dev/null&echo "watcher=$!")',
+            "echo $(exec 3>&1 >/dev/null 2>&1\n"
+            f"(HIL_JOB={mark}.${{job#*.}} sh -c {quote(command)} 2>&1 3>&-&\n"
+            'echo $! >&3;exec 3>&-;wait $!;echo $?>"$f.rc")|(exec 3>&-;cat>"$f.log"||cat;:>"$f.end")&\n'
+            'echo "watcher=$!" >&3)',
             60,
             lasting=True,
         )
@@ -41,16 +46,20 @@ class ShellProcess(Process):
         self._session.run(signal_marked(self._mark, name), 60, lasting=True)
 
     def _refresh(self) -> None:
-        # The status is read first, so that the output is whole once there is one.
+        # The status is read first, so that the output is whole once the pipe has ended.
+        is_drained = self._ended_at is not None and time.monotonic() > self._ended_at + DRAIN_TIME
         done = self._session.run(
-            f'f={self._files};{{ grep . "$f.rc"||kill -0 {self._watcher}||grep . "$f.rc"||echo 137;}} >&2 2>/dev/null\n'
+            f'f={self._files};{{ [ -e "$f.end" ]&&echo end\n'
+            f'grep . "$f.rc"||kill -0 {self._watcher}||grep . "$f.rc"||echo end 137;}} >&2 2>/dev/null\n'
             f'tail -c +{self._read + 1} "$f.log" 2>/dev/null',
             60,
         )
         self._read += len(done.stdout_bytes)
         self.printed(done.stdout_bytes)
-        if done.stderr:
-            self.exited(int(done.stderr))
+        if status := re.search(r"\d+", done.stderr):
+            self._ended_at = self._ended_at or time.monotonic()
+            if is_drained or "end" in done.stderr:
+                self.exited(int(status[0]))
 
 
 class ShellSession:

@@ -87,7 +87,7 @@ class Console:
         return visible(self._line).rpartition("\n")[2]
 
     def forget_line(self) -> None:
-        """A prompt means nothing once the board has restarted."""
+        """A prompt means nothing once its program has ended, or the board has restarted."""
         with self.changed:
             self.take_text(b"\n" if self._line else b"")
 

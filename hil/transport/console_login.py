@@ -11,14 +11,14 @@ import time
 from enum import Enum, auto
 
 from hil.config.schema import LoaderConfig
-from hil.errors import LabError, LinkLost, Stuck, StuckInLoader
+from hil.errors import LinkLost, Stuck, StuckInLoader
 from hil.text import last_lines
 from hil.transport.board_state import Event, State
 from hil.transport.boot_guard import keys_could_harm, shows_a_prompt
 from hil.transport.console import Claim, Console
 from hil.transport.keyboard import Keyboard
 from hil.transport.loader import Loader
-from hil.transport.prompts import PAGER, QUESTION, REFUSED, Sign, may_ask_for_a_password
+from hil.transport.prompts import PAGER, QUESTION, REFUSED, Sign, is_usual_password_question, may_ask_for_a_password
 from hil.transport.refusals import refusal
 from hil.transport.terminal import CURSOR_REPORT, END_OF_INPUT, ERASE_LINE, INTERRUPT, RESUME_OUTPUT
 
@@ -62,6 +62,7 @@ class Login:
         """Enough for an echo, by how long the last one took."""
         self._is_logging_in = self._name_was_asked_for = self._was_interrupted = self._has_booted_it = False
         self._logins = self._unanswered = self._odd_prompts = 0
+        self._doubted_question = ""
 
     def run(self, command: str, *, interrupt: bool = False) -> None:
         """Have a POSIX shell run one line. With `interrupt`, a program of hil's may still hold the console."""
@@ -115,8 +116,11 @@ class Login:
             sign = Sign.COMMAND_PROMPT if is_in_linux and self._entered is not _Entered.PROBE else Sign.BOOT_LOADER
         if sign is Sign.BOOT_LOADER:
             self._boot()
+        elif sign is Sign.OTHER_TEXT and PAGER.match(self._console.line):
+            self._console.forget_line()
+            self._press(b"q", 1)
         elif sign is Sign.NEW_PASSWORD_PROMPT:
-            raise self._decline_question()
+            self._decline_question()
         elif sign is Sign.NAME_PROMPT:
             self._count_login()
             self._enter(_Entered.NAME, _ECHO_TIME, was_asked_for=True)
@@ -142,15 +146,24 @@ class Login:
 
     def _answer_hidden_question(self, *, is_usual: bool) -> None:
         if self._entered is _Entered.PASSWORD and not REFUSED.search(self._keyboard.answer):
-            raise self._decline_question()
-        if self._entered is _Entered.PROBE:  # it was taken for a name
+            self._decline_question()
+        elif self._entered is _Entered.PROBE:  # it was taken for a name
             self._press(b"\r", _ANSWER_TIME)
+        elif self._entered is _Entered.NAME and not self._is_a_logins_question():
+            self._doubted_question = self._console.line
+            self._interrupt_odd_prompt()
         elif self._entered is _Entered.NAME or is_usual:
             if not (self._entered is _Entered.NAME and self._name_was_asked_for):
                 self._count_login()
             self._give_password()
         else:  # it may be sudo's or ssh's, which must not get the password
             self._interrupt_odd_prompt()
+
+    def _is_a_logins_question(self) -> bool:
+        """Another program can ask for a name and a secret too, but Ctrl-C ends it. A login asks again."""
+        is_expected = self._is_logging_in or self._console.state.is_starting
+        is_repeated = self._console.line == self._doubted_question
+        return is_expected or is_repeated or is_usual_password_question(self._keyboard.answer)
 
     def _give_password(self) -> None:
         self._console.private = True
@@ -170,12 +183,15 @@ class Login:
             self._deadline = max(self._deadline, time.monotonic() + self._timeout)
         self._is_logging_in, self._logins = True, self._logins + 1
 
-    def _decline_question(self) -> LabError:
+    def _decline_question(self) -> None:
         """It is not left open, because the next thing typed could become the password."""
         cause = f"the login of {self._user} asks for more than the password:\n{self._what_it_said()}"
         if self._press(INTERRUPT, 0.5) is not Sign.NAME_PROMPT and not self._keyboard.has_echo(0.3):
             self._keyboard.type(END_OF_INPUT)
-        return refusal(self._console.board, cause, "log in once by hand, with `hil console`")
+        self._odd_prompts += 1
+        if self._is_logging_in or self._odd_prompts > 1:  # else it may have been a `passwd` that was left running
+            raise refusal(self._console.board, cause, "log in once by hand, with `hil console`")
+        self._console.forget_line()
 
     def _what_it_said(self) -> str:
         after_the_echo = self._keyboard.answer.partition("\n")[2]
@@ -210,7 +226,7 @@ class Login:
         """Nothing that is known asks for input. The name, and stronger keys, take turns."""
         state, entered, patience = self._console.state, self._entered, min(0.5 * (1 + self._unanswered), 2)
         if self._is_logging_in and not self._keyboard.has_echo(self._echo_time):
-            if PAGER.match(self._console.line):  # it shows the message of the day
+            if self._keyboard.answer_is_a_screen:  # a pager with the message of the day, in any words
                 self._keyboard.type(b"q")
             self._answer_due = time.monotonic() + 1
             return
@@ -220,7 +236,9 @@ class Login:
         self._unanswered += 1
         has_echo = entered is not _Entered.HIDDEN_PROBE
         may_interrupt = not state.is_starting or state.has_finished_booting  # or it could end a start-up script
-        if may_interrupt and (has_echo or self._keyboard.answer_is_a_screen or self._unanswered % 3 == 0):
+        if may_interrupt and self._keyboard.answer_is_a_screen:
+            self._interrupt_odd_prompt()
+        elif may_interrupt and (has_echo or self._unanswered % 3 == 0):
             if not self._press(INTERRUPT, 0.5) and "\n" not in self._keyboard.answer and has_echo:
                 # A slow login may have ignored it, and would take a second name for the password.
                 self._entered, self._was_interrupted, self._answer_due = entered, True, time.monotonic() + _ANSWER_TIME
@@ -231,6 +249,7 @@ class Login:
 
     def _enter(self, what: _Entered, patience: float, *, was_asked_for: bool = False) -> None:
         begun, word = time.monotonic(), self._user if what is _Entered.NAME else _PROBE
+        follows_a_question = was_asked_for or (what is _Entered.NAME and QUESTION.search(self._console.line))
         if was_asked_for:
             self._keyboard.type_word(word or " ", patience, erase=False)
         if not was_asked_for and not self._is_echoed(word or " ", patience):
@@ -243,7 +262,7 @@ class Login:
         self._keyboard.add(b"\r")  # not LF: getty chooses the terminal's line ending from this one
         self._entered, self._name_was_asked_for, self._was_interrupted = what, was_asked_for, False
         wait = _ANSWER_TIME
-        if was_asked_for:  # whatever is typed before a slow login asks would become the password
+        if follows_a_question:  # whatever is typed before a slow login asks would become the password
             wait = max(wait, self._timeout / 2)
         elif self._console.state.is_up and not self._is_logging_in and what is not _Entered.HIDDEN_PROBE:
             wait = min(0.7 * 2**self._unanswered, wait)  # a shell was there just now, so noise has taken its answer
@@ -270,11 +289,14 @@ class Login:
     def _no_shell(self) -> LinkLost:
         console, remedy = self._console, "check the board's power, the cable and serial.baud"
         if self._is_logging_in:
-            remedy = "the login has begun but not ended; if it is that slow, raise connect_timeout"
+            remedy = "see what the login waits for, with `hil console`; if it is just slow, raise connect_timeout"
         elif console.state.is_starting and console.heard_at > console.state.last_seen(Event.SWITCHED_ON):
             remedy = "it has begun to boot; if it is that slow, raise boot_timeout"
         elif self._user in console.last_text():  # its echo
-            remedy = "see what holds it, with `hil console`; if it is a boot loader, give its prompt under loader"
+            remedy = (
+                "see what holds it, with `hil console`; for a boot loader, give its prompt under loader; "
+                "for a slow login, raise connect_timeout"
+            )
         cause = f"no shell answers on {console.config.port}. The console last showed:\n{console.last_text()}"
         return LinkLost(cause, remedy, board=console.board)
 

@@ -58,7 +58,7 @@ class ConsolePipe:
         if any(len(seconds) > 15 + 30 * PAYLOAD * self._console.byte_time for seconds in self._waiting.values()):
             raise LinkLost(
                 f"the line to {self._console.config.port} carries some data, but damages the same bytes each time",
-                f"{_NEEDS_OF_THE_LINE}; for a telnet port, write telnet://",
+                f"{_NEEDS_OF_THE_LINE}; write telnet:// for a telnet port, and socket:// for a raw one",
                 board=self._console.board,
             )
 

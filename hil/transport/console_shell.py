@@ -17,7 +17,18 @@ from collections.abc import Callable, Iterable, Iterator
 
 from hil.config.schema import BoardConfig
 from hil.errors import LabError, LinkLost
-from hil.transport.base import GRACE, MAX_OUTPUT, READ_BOOT_ID, Completed, Overdue, Pipe, Sink, exports, too_much_output
+from hil.transport.base import (
+    DRAIN_TIME,
+    GRACE,
+    MAX_OUTPUT,
+    READ_BOOT_ID,
+    Completed,
+    Overdue,
+    Pipe,
+    Sink,
+    exports,
+    too_much_output,
+)
 from hil.transport.board_state import Event
 from hil.transport.console import Console
 from hil.transport.console_login import Login
@@ -47,10 +58,13 @@ k=index("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/",subst
 if(k){v=v%256*64+k-1;b+=6;if(b>7){b-=8;d=b==4?16:b?4:1;o=o sprintf("\\\\%o",int(v/d)%256)}}}
 print o}{p=$1}'|while read -r l;do printf "$l";done""",
 }
-_JOB = f"""d=$PWD/$1;t=$2;echo $$ >"$d/pid";. ./env;cd;{JOB_AND_SESSION}
-if [ -e "$d/in" ];then . "$d/decode" <"$d/in";fi|(HIL_JOB=$t.$job exec sh -c "$(cat "$d"/s*)" >"$d/1" 2>"$d/2")
-echo $?,$(wc -c <"$d/1"),$(wc -c <"$d/2") >"$d/rc"
-"""
+_SIZES = "$(wc -c<1),$(wc -c<2)"
+# Output goes through pipes, because `>/dev/stderr` would empty a file. Only the command itself heeds its `kill 0`.
+_JOB = f"""t=$2;. ./env;cd ./$1;echo $$>pid;{JOB_AND_SESSION};trap "" TERM
+c(){{ cat>$1||{{ :>cut;cat>/dev/null;}};}}
+{{ {{ {{ [ -e in ]&&. ./decode<in;}}|(set -- "$(cat s*)";cd;trap - TERM;HIL_JOB=$t.$job exec sh -c "$1" 2>&3 3>&-)
+echo $?>rc||:>cut;}}|c 1;}} 3>&1|c 2;echo {_SIZES}>end"""
+_JOB_STATE = "g= r= e=;read p<pid&&! kill -0 $p&&g=gone;read r<rc;read e<end;[ -e cut ]&&e=cut;echo $g/$r/$e"
 
 
 class ConsoleShell:
@@ -145,7 +159,7 @@ class ConsoleShell:
             login.run(_START_LOOP, interrupt=has_tried or self.boot_id is not None)
             has_tried = True
             self._echoed_at = time.monotonic()
-            greeting = f"{_ANSWER};umask 77;(umask 22;mkdir -p {workdir});mkdir -p {folder};cd {folder}"
+            greeting = f"{_ANSWER};(umask 22;mkdir -p {workdir});mkdir -pm700 {folder};cd {folder}"
             self._claim.write(_request(greeting))
             entered = self._exchange(f"[ -w . -a ${{PWD##*/}} = .console ]&&{READ_BOOT_ID}", 4, greeting)
         if not entered:
@@ -202,7 +216,16 @@ class ConsoleShell:
 
     def _store(self, command: str) -> None:
         if self._ask(f"{command}&&echo ok") != "ok":
-            raise self._cannot_write()
+            has_folder = self._ask(f"[ -d {shlex.quote(self._folder)} ]&&echo yes")
+            raise self._cannot_write() if has_folder else self._folder_has_gone()
+
+    def _folder_has_gone(self) -> LinkLost:
+        """Only a new login makes it again."""
+        return LinkLost(
+            f"{self._config.workdir} has been removed, and with it the result of hil's last command",
+            "keep it out of what is cleared, or set the board's workdir to another folder",
+            board=self._console.board,
+        )
 
     def _cannot_write(self) -> LabError:
         return LabError(
@@ -246,27 +269,39 @@ class ConsoleShell:
             self._store(f"echo {number},{base64.b64encode(line).decode()}>>{job}/in")
 
     def _await(self, job: int, timeout: float) -> list[int]:
-        deadline, pause = time.monotonic() + timeout, 0.01
+        """Returns its status, and the sizes of its two outputs."""
+        deadline = time.monotonic() + timeout
         self._deadline = deadline + GRACE
-        gone = f"read p<{job}/pid&&! kill -0 $p&&printf gone"
         try:
-            while not (state := self._ask(f"exec 2>&-;{gone};read s<{job}/rc&&echo $s")):
-                if time.monotonic() > deadline:
-                    size = int(self._ask(f"cat {job}/1|wc -c|tr -d ' '"))
-                    raise Overdue(b"".join(self._download(f"{job}/1", min(size, _DOWNLOAD_BYTES))))
-                time.sleep(pause)
-                pause = min(2 * pause, 0.25)
+            return self._poll(job, deadline)
         except LinkLost:
             raise
         except BaseException:
-            self._ask(f"kill -9 -$(cat {job}/pid) 2>&-")
+            self._ask(f"kill -9 -$(cat {job}/pid) 2>&-;rm -r {job}")
             raise
         finally:
             self._deadline = float("inf")
-        if state == "gone":  # the command killed its own group, or there was no room for its status
-            self._store(f"echo 137,$(wc -c <{job}/1),$(wc -c <{job}/2)>{job}/rc")
-            state = self._ask(f"cat {job}/rc")
-        return [int(number) for number in state.removeprefix("gone").split(",")]
+
+    def _poll(self, job: int, deadline: float) -> list[int]:
+        pause, ended_at = 0.01, None
+        while state := self._ask(f"exec 2>&-;cd ./{job}||exit;{_JOB_STATE}"):
+            is_gone, status, sizes = state.split("/")
+            if status or is_gone:
+                ended_at = ended_at or time.monotonic()
+                self._deadline = float("inf")
+                if sizes == "cut":
+                    raise self._cannot_write()
+                # It has killed its own group, or a child that it left behind keeps the pipes open.
+                if not sizes and (is_gone or time.monotonic() > ended_at + DRAIN_TIME):
+                    self._store(f"cd ./{job}&&echo {_SIZES}>end")
+                elif sizes:
+                    return [int(status or 128 + 9), *map(int, sizes.split(","))]
+            elif time.monotonic() > deadline:
+                size = int(self._ask(f"cat {job}/1|wc -c|tr -d ' '"))
+                raise Overdue(b"".join(self._download(f"{job}/1", min(size, _DOWNLOAD_BYTES))))
+            time.sleep(pause)
+            pause = min(2 * pause, 0.25)
+        raise self._folder_has_gone()
 
     def _download(self, path: str, size: int) -> Iterator[bytes]:
         for block, start in enumerate(range(0, size, _DOWNLOAD_BYTES)):

@@ -6,9 +6,11 @@ import os
 import select
 import socket
 import termios
+import threading
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -107,6 +109,8 @@ class _PyserialPort(Port):
         self._port.timeout = 0 if self._selectable else TICK
         if self._selectable:  # rfc2217 refuses one
             self._port.write_timeout = _WRITE_TIMEOUT
+        else:
+            _quieten_rfc2217_readers()
         self._port.exclusive, self._port.dtr, self._port.rts = True, config.dtr, config.rts
         self._port.open()
 
@@ -121,6 +125,18 @@ class _PyserialPort(Port):
 
     def _send(self, data: bytes) -> None:
         self._port.write(data)
+
+
+@cache
+def _quieten_rfc2217_readers() -> None:
+    """pyserial's thread dies of bytes that break the protocol. The port then fails, which hil reports in words."""
+    usual_hook = threading.excepthook
+
+    def hook(failure: threading.ExceptHookArgs) -> None:
+        if not (failure.thread and failure.thread.name.startswith("pySerial RFC 2217 reader")):
+            usual_hook(failure)
+
+    threading.excepthook = hook
 
 
 def _address(url: str) -> tuple[str, int]:

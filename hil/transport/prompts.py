@@ -7,14 +7,21 @@ from enum import Enum, auto
 NAME_PROMPT = re.compile(r"(?<!last )(?<!failed )\b(login( as)?|user( ?name)?) ?[:>] ?$", re.IGNORECASE)
 COMMAND_PROMPT = re.compile(r"([#$>\u276f\u00bb]|(?<!\d)%) $")
 QUESTION = re.compile(r"[:?>\uff1a] ?$")
-PAGER = re.compile(r" *(--More--|\(END\)|lines \d+-\d+)")
+PAGER = re.compile(r" *(--More--|\(END\)|lines \d+-\d+|:$)")
 REFUSED = re.compile(r"incorrect|failed|failure|denied|invalid|wrong|try again", re.IGNORECASE)
 UNKNOWN_TO_U_BOOT = re.compile(r"Unknown command '|' - try 'help'")
 
 _U_BOOT_PROMPT = "=>"
-_PASSWORD = r"(enter )?password ?[:>]|\(or .* control-d .*\):|\(or give root password for .*\):"
+_WORDS_FOR_PASSWORD = (
+    "password|passcode|passwort|kennwort|mot de passe|contraseña|senha|wachtwoord|hasło|"
+    "пароль|密码|密碼|パスワード|암호"
+)
+_PASSWORD = (
+    rf"(enter )?({_WORDS_FOR_PASSWORD}) ?[:>?\uff1a]"
+    r"|\(or .* control-d .*\):|\(or give root password for .*\):"
+)
 _PASSWORD_PROMPT = re.compile(rf"({_PASSWORD}) ?$", re.IGNORECASE)
-_PASSWORD_AMID_OUTPUT = re.compile(rf"^({_PASSWORD})", re.IGNORECASE | re.MULTILINE)
+_PASSWORD_AMID_OUTPUT = re.compile(rf"^({_PASSWORD}|password$)", re.IGNORECASE | re.MULTILINE)
 _NEW_PASSWORD = re.compile(
     r"^\W*(enter |please )?(new|current|old|create|choose|set|repeat|retype|re-enter|confirm)"
     r"(\W+\w+){0,2}?\W+password ?:",
@@ -53,8 +60,15 @@ def sign_of_line(line: str, loader_prompt: str | None) -> Sign | None:
 
 
 def may_ask_for_a_password(answer: str) -> bool:
-    line = answer.rpartition("\n")[2]
-    return bool(QUESTION.search(line) or "pass" in line.lower() or _PASSWORD_AMID_OUTPUT.search(answer))
+    """By the answer to a name. In other words than the usual, only a question that follows the name at once counts."""
+    question = answer.partition("\n")[2].lstrip()
+    if "\n" in question or "passphrase" in question.lower():
+        return is_usual_password_question(answer)
+    return bool(QUESTION.search(question) or "pass" in question.lower())
+
+
+def is_usual_password_question(answer: str) -> bool:
+    return bool(_PASSWORD_AMID_OUTPUT.search(answer))
 
 
 def sign_of_answer(answer: str, words: Sequence[str], loader_prompt: str | None) -> Sign | None:

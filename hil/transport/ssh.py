@@ -48,6 +48,7 @@ class SshShell:
         mark = os.urandom(12).hex()
         script = (
             f"printf {mark}$$:; printf {mark}0: >&2; exec 3>&2 2>/dev/null; {JOB_AND_SESSION}\n"
+            "trap : TERM\n"  # this shell must outlive a command's `kill 0`
             f"(HIL_JOB={tag}.$job exec sh -c {shlex.quote(command)} 2>&3 3>&-)\n"
             f"printf {mark}$?:; printf {mark}0: >&3"
         )

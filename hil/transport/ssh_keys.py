@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from functools import partial
@@ -19,6 +20,7 @@ Way = tuple[str, Callable[[], object]]
 Offer = Callable[[paramiko.PKey], None]
 
 _AGENT_TIME = 3
+_CHANGING_THE_ENVIRONMENT = threading.Lock()
 _LIST_KEYS = b"\0\0\0\x01\x0b"  # SSH_AGENTC_REQUEST_IDENTITIES
 _KEY_ERRORS = (
     *(paramiko.SSHException, OSError, EOFError, ValueError, TypeError),
@@ -57,7 +59,7 @@ def ways_to_log_in(
         if {"password", "keyboard-interactive"} & set(transport.auth_publickey(hop.user, key)) and hop.password:
             with_password()
 
-    if hop.key and (named := _named_key(hop)):
+    if hop.key and (named := _read_key(hop.key, hop.password)):
         yield from _ways_with(f"key {hop.key}", named, hop, with_key)
     elif hop.key:
         yield from _ways_through_the_agent(board, hop, with_key)
@@ -68,8 +70,10 @@ def ways_to_log_in(
         return
     yield from _ways_through_the_agent(board, hop, with_key)
     for path in hop.identities:
-        with suppress(*_KEY_ERRORS):
-            yield from _ways_with(f"key {path}", paramiko.PKey.from_path(path), hop, with_key)
+        if key := _read_key(path, ""):
+            yield from _ways_with(f"key {path}", key, hop, with_key)
+        elif path.exists():
+            yield f"not {path}, which is encrypted or not in OpenSSH's format", lambda: None
     if not hop.password:
         yield "an empty password", with_password
 
@@ -77,8 +81,8 @@ def ways_to_log_in(
 def _ways_through_the_agent(board: str, hop: Hop, offer: Offer) -> Iterator[Way]:
     """With `ssh.key`, which could not be read, just the agent's copy of that."""
     listed, has_offered = _listed_keys([hop.key] if hop.key else hop.identities), False
-    if _agent_answers():
-        with suppress(paramiko.SSHException), closing(paramiko.Agent()) as agent:
+    if _agent_answers(hop.agent):
+        with suppress(paramiko.SSHException), closing(_agent_at(hop.agent)) as agent:
             # A server hangs up after a few wrong keys, so those that the configuration names come first.
             for key in sorted(agent.get_keys(), key=lambda key: key.get_base64() not in listed):
                 if key.get_base64() in listed or not (hop.identities_only or hop.key):
@@ -87,16 +91,30 @@ def _ways_through_the_agent(board: str, hop: Hop, offer: Offer) -> Iterator[Way]
     if hop.key and not has_offered:
         raise ConfigError(
             f"cannot read a private key from {hop.key}",
-            "name the private file, not the .pub; for an encrypted key, give its passphrase as ssh.password",
+            "name the private file, not the .pub; for an encrypted key, give its passphrase as ssh.password; "
+            "convert a PKCS#8 key with `ssh-keygen -p -f FILE`",
             board=board,
         )
 
 
-def _agent_answers() -> bool:
+def _agent_at(path: str) -> paramiko.Agent:
+    """paramiko takes the path only from the environment."""
+    with _CHANGING_THE_ENVIRONMENT:
+        before, os.environ["SSH_AUTH_SOCK"] = os.environ.get("SSH_AUTH_SOCK"), path
+        try:
+            return paramiko.Agent()
+        finally:
+            if before is None:
+                del os.environ["SSH_AUTH_SOCK"]
+            else:
+                os.environ["SSH_AUTH_SOCK"] = before
+
+
+def _agent_answers(path: str) -> bool:
     """paramiko would wait for ever for one that does not."""
-    with suppress(OSError, KeyError), socket.socket(socket.AF_UNIX) as agent:
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as agent:
         agent.settimeout(_AGENT_TIME)
-        agent.connect(os.environ["SSH_AUTH_SOCK"])
+        agent.connect(path)
         agent.sendall(_LIST_KEYS)
         return bool(agent.recv(2**16))
     return False
@@ -125,8 +143,8 @@ def _listed_keys(identities: list[Path]) -> set[str]:
     return listed
 
 
-def _named_key(hop: Hop) -> paramiko.PKey | None:
-    for passphrase in (None, hop.password.encode()):
+def _read_key(path: Path, password: str) -> paramiko.PKey | None:
+    for passphrase in (None, password.encode()):
         with suppress(*_KEY_ERRORS):
-            return paramiko.PKey.from_path(str(hop.key), passphrase)  # type: ignore[arg-type]  # it needs bytes
+            return paramiko.PKey.from_path(path, passphrase)  # type: ignore[arg-type]  # it needs bytes
     return None

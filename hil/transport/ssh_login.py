@@ -43,10 +43,12 @@ def log_in(
             # Labs reuse addresses behind different jump hosts.
             name = "/".join(step.host if step.port == 22 else f"[{step.host}]:{step.port}" for step in hops[:count])
             policy = HostKeyPolicy(board, name, hop.host_key)
-            dial = partial(_dial, board, hop, transports[-1] if transports else None, silence)
+            is_a_jump_host = count < len(hops)
+            through = transports[-1] if transports else None
+            dial = partial(_dial, board, hop, through, silence, is_a_jump_host=is_a_jump_host)
             transports.append(_handshake(board, hop, dial, policy, deadline))
-            policy.check(transports[-1].get_remote_server_key(), may_be_new=is_reflashed and count == len(hops))
-            _authenticate(board, hop, transports[-1], deadline, is_a_jump_host=count < len(hops))
+            policy.check(transports[-1].get_remote_server_key(), may_be_new=is_reflashed and not is_a_jump_host)
+            _authenticate(board, hop, transports[-1], deadline, is_a_jump_host=is_a_jump_host)
     except BaseException:
         for transport in reversed(transports):
             transport.close()
@@ -54,7 +56,12 @@ def log_in(
     return transports
 
 
-def _dial(board: str, hop: Hop, through: paramiko.Transport | None, silence: float, timeout: float) -> Any:
+def _dial(
+    board: str, hop: Hop, through: paramiko.Transport | None, silence: float, timeout: float, *, is_a_jump_host: bool
+) -> Any:
+    target, remedy = str(hop), "check the board's power and network cable, and ssh.host and ssh.port"
+    if is_a_jump_host:
+        target, remedy = f"the jump host {hop}", "check that host, and ssh.jump or ProxyJump"
     try:
         if through:
             return through.open_channel("direct-tcpip", (hop.host, hop.port), ("", 0), timeout=timeout)
@@ -62,16 +69,13 @@ def _dial(board: str, hop: Hop, through: paramiko.Transport | None, silence: flo
             return Proxy(hop.proxy_command)
         connection = socket.create_connection((hop.host, hop.port), timeout)
     except paramiko.ChannelException as error:
-        cause = f"the jump host cannot reach {hop}: {error.text}"
+        cause = f"the jump host cannot reach {target}: {error.text}"
         if error.code == OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED:
             raise LabError(cause, "allow TCP forwarding on the jump host", board=board) from error
-        raise LinkLost(cause, "check the board's power and network cable", board=board) from error
+        raise LinkLost(cause, remedy, board=board) from error
     except (*SSH_ERRORS, UnicodeError) as error:
-        raise LinkLost(
-            f"cannot reach {hop}: {getattr(error, 'strerror', None) or error}",
-            "check the board's power and network cable, and ssh.host and ssh.port",
-            board=board,
-        ) from error
+        cause = f"cannot reach {target}: {getattr(error, 'strerror', None) or error}"
+        raise LinkLost(cause, remedy, board=board) from error
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if hasattr(socket, "TCP_USER_TIMEOUT"):  # paramiko retries a blocked send for ever
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(silence * 1000))

@@ -26,6 +26,8 @@ class Hop:
     certificates: list[Path]
     identities_only: bool
     """Whether the agent's other keys are left out."""
+    agent: str
+    """The path of the agent's socket, or nothing."""
     proxy_command: str | None
     key: Path | None
     host_key: str | None
@@ -76,12 +78,19 @@ def _route(config: SshConfig, default_user: str, depth: int) -> list[Hop]:
         identities=paths(options.get("identityfile", _USUAL_KEYS)),
         certificates=paths(options.get("certificatefile", [])),
         identities_only=first.get("identitiesonly") == "yes",
+        agent=_agent_socket(expanded(first.get("identityagent", "SSH_AUTH_SOCK"))),
         proxy_command=expanded(first["proxycommand"]) if "proxycommand" in first and not hops else None,
         key=config.key,
         host_key=config.host_key,
         password=config.password.get_secret_value(),
     )
     return [*hops, board]
+
+
+def _agent_socket(identity_agent: str) -> str:
+    if identity_agent == "SSH_AUTH_SOCK":
+        return os.environ.get("SSH_AUTH_SOCK", "")
+    return "" if identity_agent == "none" else os.path.expanduser(os.path.expandvars(identity_agent))
 
 
 def _jump_host(text: str, destination: str, *, is_first: bool) -> SshConfig:
