@@ -12,13 +12,11 @@ from hil.run_options import RUN_OPTIONS
 
 @dataclass(frozen=True)
 class Rounds:
-    """Go through the tests again and again, to see a failure that comes and goes."""
+    """Go through the tests again and again, until one fails. The bench is restarted first, as a failure may last."""
 
     most: int
-    failures: int
-    """It ends once so many rounds have had a failure."""
     watched: tuple[str, ...] = ()
-    """The tests whose failures count for that. None means all."""
+    """The tests whose failures count. None means all."""
 
 
 @dataclass(frozen=True)

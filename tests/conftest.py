@@ -62,6 +62,8 @@ class Lab:
 
     def whole_board(self, name="rc", *, ways="ssh serial", power=False, readable_log=True, **entries):
         """Returns it, and its entry for boards.yaml."""
+        if not shutil.which("cc"):
+            pytest.skip("needs a C compiler called cc, to give the board a boot id of its own")
         self.parts.append(made := FakeBoard(self.folder / name, readable_log))
         quick = {"silence_timeout": 3, "connect_timeout": 5, "boot_timeout": 10, "power": made.power if power else None}
         parts = [{"ssh": made.server, "serial": made.console}[way] for way in ways.split()]

@@ -33,12 +33,11 @@ class MadeUp:
         if (kind := self.builds[build]) in "NLl":
             self.builds[build] = "g" if kind == "l" else kind
             return Obstacle(reason=kind, party=Party.PRODUCT if kind == "N" else Party.LAB)
-        failed = 0
         for _ in range(wanted.most):
             fails = kind == "O" or (kind == "b" and self._random.random() < self._rate)
             failure = Failure(test="t", kind=kind, wording="", message="")
             self._rounds[build].append(Round(failures=[failure]) if fails else Round(passed=["t"]))
-            if (failed := failed + fails) == wanted.failures:
+            if fails:
                 break
         return None
 
@@ -60,6 +59,22 @@ def test_failure_that_comes_and_goes_is_traced_99_times_in_100(rate):
         first_bad = 1 + seed % 19
         right += list(MadeUp("g" * first_bad + "b" * (20 - first_bad), rate, seed).search().suspects) == [first_bad]
     assert right >= 297
+
+
+class WithAnOldFlakyTest(MadeUp):
+    def add_rounds(self, build, wanted):
+        for _ in range(wanted.most):
+            fails = {"t": self.builds[build] == "b", "old": self._random.random() < self._rate}
+            failures = [Failure(test=test, kind="", wording="", message="") for test in fails if fails[test]]
+            self._rounds[build].append(Round(passed=[test for test in fails if not fails[test]], failures=failures))
+            if any(fails[test] for test in wanted.watched or fails):
+                break
+
+
+@pytest.mark.parametrize("rate", [1 / 6, 0.9, 1])
+def test_old_flaky_test_marks_no_build(rate):
+    answers = [list(WithAnOldFlakyTest("gggggggb", rate, seed).search().suspects) for seed in range(100)]
+    assert answers.count([7]) >= 99
 
 
 def test_passes_needed():
@@ -90,6 +105,7 @@ def test_build_that_cannot_be_judged_is_skipped(builds, suspects, by_the_lab):
         ("gggg", hil.ConfigError, "nothing fails in 100 rounds on 3"),
         ("bbbg", hil.ConfigError, "oldest first"),
         ("Nbbb", hil.ConfigError, "1, the oldest build that can be judged, fails"),
+        ("NNNb", hil.ConfigError, "no build before 3 can be judged"),
         ("gggLLL", hil.LabError, "none of the 3 newest"),
     ],
 )
@@ -106,6 +122,8 @@ def test_good_end_that_passed_by_luck_is_moved_back():
     ("one", "other", "are_alike"),
     [
         ("assert 1 == 0", "assert 127 == 0", False),
+        ("\nassert 2 == 0", "\nassert 139 == 0", False),
+        ("it broke\nassert 2 == 0", "it broke\nassert 139 == 0", False),
         ("assert 17 == 0", "assert 18 == 0", True),  # the builds' own numbers
         ("assert 2.17 < 2.1", "assert 2.3 < 2.1", True),
         ("assert 'BUG-g77ab01c' == ''", "assert 'BUG-gfe01a' == ''", True),
@@ -164,6 +182,17 @@ def test_interrupted_search_is_continued(builds):
 
     assert done.stdout.splitlines()[-1] == "First bad build: b3" and "To be 99% sure" in done.stdout, done.output
     assert installs().count("b4") == 1 and installs()[-1] == "own"
+
+
+def test_failure_that_lasts_until_the_next_boot_counts_once(builds):
+    write_tests("""
+def test_a(rc):
+    with open('rc/kmsg', 'a+') as log:  # a boot empties it
+        log.write('14,1,1,-;round\\n')
+    assert 'good' in open('rc/running').read() or open('rc/kmsg').read().count('round') < 5
+""")
+    done = run_hil("bisect", "test_own.py", "--builds", *builds("good", "bad", "bad"), "--most-rounds", 20)
+    assert "in 4 of 20 rounds" in done.stdout and done.stdout.splitlines()[-1] == "First bad build: b1", done.output
 
 
 def test_builds_of_past_nights(builds):

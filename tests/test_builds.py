@@ -13,8 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hil
+from hil.bench.real import RealBench
 from hil.clock import Clock
 from hil.config.build import Build
+from hil.config.load import load_lab
 from tests.conftest import hil_command, needs_compiler, results, run_hil, run_tests, write_tests
 from tests.support.builds import build, by_the_host, from_linux, installs, through_the_loader, with_steps
 from tests.support.library import own_sdk
@@ -177,6 +179,62 @@ def test_other_files_for_the_same_bench_keep_its_notes_true(lab):
     lab.write({"rc": entry})
 
     assert install("bad", "panic").returncode == 1 and installs() == ["one", "two", "one", "bad", "one"]
+
+
+@pytest.mark.parametrize(("steps", "ways"), [(by_the_host, "ssh"), (from_linux, "ssh"), (from_linux, "serial")])
+def test_power_commands_that_do_nothing_install_no_build(lab, steps, ways):
+    _, entry = with_steps(lab, steps, ways=ways, boot_timeout=60)
+    lab.write({"rc": entry | {"power": {"on": "true", "off": "true", "off_time": 0}}})
+    assert run_tests("def test_a(rc): pass", "--build", build("bad", "panic")) == (3, ["error"])
+    assert "power commands have not restarted it" in results("out")["tests"][0]["message"]
+
+
+@pytest.mark.parametrize("where", ["host", "board"])
+def test_step_ends_at_its_first_command_that_fails(lab, where):
+    lab.write({"rc": with_steps(lab, lambda _: [{where: "echo no room; false\necho went on"}], ways="ssh")[1]})
+    done = install("new")
+    assert done.returncode == 3 and "\n    no room\n  To fix" in done.output and "set -e" not in done.output
+
+
+def test_restart_between_two_steps_starts_them_again(lab):
+    board, entry = with_steps(lab, from_linux, ways="ssh")
+    lab.write({"rc": entry})
+    bench, upload, cuts = RealBench(load_lab(lab.file, build("new")), "desk", None), board.folder / "upload", []
+
+    def cut_once(message):
+        if "step 2" in message and not cuts:
+            cuts.append(upload.unlink())
+            board.reboot()
+
+    with bench:
+        bench.notify = cut_once
+        bench.install()
+    assert cuts and board.running.read_text() == "new"
+
+
+def test_change_behind_a_link_in_the_build_is_installed(lab):
+    lab.write({"rc": with_steps(lab, lambda _: [{"host": 'cat "${HIL_BUILD}"/images/firmware >>installs'}])[1]})
+    (build("one") / "images").symlink_to(build("elsewhere"))
+    for firmware in ("a ", None, "b "):
+        if firmware:
+            build("elsewhere", firmware)
+        assert install("one").returncode == 0
+    assert installs() == ["a", "b"]
+
+
+def test_build_that_is_put_back_by_changed_steps_keeps_its_name(lab):
+    _, entry = with_steps(lab, by_the_host)
+    lab.write({"rc": entry})
+    install("good")
+    lab.write({"rc": entry | {"install": [*entry["install"], {"host": "true"}]}})
+    assert install("bad", "panic").returncode == 1
+    assert run_tests("def test_a(rc): pass")[0] == 0 and results("out")["build"] == "good"
+
+
+def test_path_that_is_not_utf8_is_refused(lab):
+    lab.write({"rc": with_steps(lab, by_the_host, ways="ssh")[1]})
+    done = install("\udcff", "new")
+    assert done.returncode == 2 and "is not UTF-8" in done.output and not installs()
 
 
 def test_no_test_runs_after_an_install_that_failed(lab):

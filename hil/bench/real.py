@@ -33,6 +33,8 @@ class RealBench(Hardware):
             lab = lab.with_build(self._last_good.build)
         super().__init__(lab, name, via)
         self.build = lab.build if self.installs_build else None
+        self.needs_a_fresh_boot = False
+        """Whether an install restarts it even if it has the build."""
         self.was_named = True
         """Whether the user asked for this very bench. If not, and all its boards are dark, they are left so."""
         self._watches = [BoardWatch(board, self.witness) for board in self.reachable]
@@ -68,7 +70,7 @@ class RealBench(Hardware):
         """Put the lab's build on the boards, which must be locked. With `again`, even if they have it."""
         plan = self.plan_install()
         self._faults.clear(self.notify, on_boards_too=False)
-        Installer(self).install(plan, again=again)
+        Installer(self).install(plan, again=again, needs_a_fresh_boot=self.needs_a_fresh_boot)
 
     def prepare_for_tests(self, purpose: Purpose) -> None:
         try:

@@ -6,7 +6,7 @@ from hil.results.model import Attempt, Record, Run, deciding
 
 _PLACE = re.compile(r"^  at \S+:\d+$", re.MULTILINE)
 _NUMBER = re.compile(r"(?<![^\W_])[^\W\d_]*+\d[^\W_]*")  # also a hash, or a version such as v2
-_WRONG_CODE = re.compile(r"assert -?(\d+) == -?\d+")
+_WRONG_CODE = re.compile(r"^assert -?(\d+) == -?\d+$", re.MULTILINE)
 
 
 class Failure(Record):
@@ -46,7 +46,7 @@ def rounds_of(run: Run) -> list[Round]:
 
 
 def _failure(attempt: Attempt, build: str) -> Failure:
-    text = attempt.failures[0] if attempt.failures else attempt.message
+    text = (attempt.failures[0] if attempt.failures else attempt.message).strip()
     first_line = text.partition("\n")[0]
     # Every kernel failure opens with the same words; the kernel's own come next.
     detail = text.split("\n")[1:2] if "kernel" in attempt.kinds else _PLACE.findall(text)[:1]
@@ -56,8 +56,6 @@ def _failure(attempt: Attempt, build: str) -> Failure:
 
     where = [each if _PLACE.match(each) else general(each) for each in detail]
     kind = " ".join([*attempt.kinds, general(attempt.cause), *where])
-    code = _WRONG_CODE.fullmatch(first_line)
-    is_exact = code and int(code[1]) not in map(int, re.findall(r"\d+", build))
-    return Failure(
-        test=attempt.id, kind=kind, wording=first_line if is_exact else general(first_line), message=first_line
-    )
+    code = _WRONG_CODE.search(text)  # it follows the assertion's own message, if that has one
+    exact = code[0] if code and int(code[1]) not in map(int, re.findall(r"\d+", build)) else ""
+    return Failure(test=attempt.id, kind=kind, wording=f"{general(first_line)} {exact}", message=first_line)

@@ -40,7 +40,7 @@ _SHUTDOWN_TIME = 10.0  # during which a login may fail in any way
 
 
 class _SameBoot(LinkLost):
-    """A board that was told to reboot still answers."""
+    """A board that was told to reboot, or was switched off, still answers."""
 
 
 class LinkedBoard(Board):
@@ -66,7 +66,7 @@ class LinkedBoard(Board):
         """While hil installs a build, which may bring a new host key."""
         self._hub = hub
         self._ending_boot: str | None = None
-        """The id of the boot that it was told to end."""
+        """The id of the boot that a reboot, or its power switch, should have ended."""
         self._logged_in_at = 0.0
         self._session: Session | None = None
         self._connecting = threading.RLock()
@@ -153,7 +153,9 @@ class LinkedBoard(Board):
                 deadline = begun + max(patience, config.boot_timeout if state.is_starting else 0)
                 if (booted_at := state.last_seen(Event.LOGIN_PROMPT)) > begun:  # waiting longer cures nothing
                     deadline = min(deadline, booted_at + config.connect_timeout)
-                if time.monotonic() > deadline and isinstance(error, _SameBoot):
+                # A shutdown may take long, but a switch acts at once.
+                is_overdue = time.monotonic() > deadline or (self._was_switched_off and not is_going_down)
+                if isinstance(error, _SameBoot) and is_overdue:
                     raise LabError(error.cause, error.remedy, board=self.name) from None
                 if time.monotonic() > deadline:
                     raise
@@ -315,7 +317,7 @@ class LinkedBoard(Board):
             if session.boot_id == self._ending_boot:
                 session.abandon()
                 self.state.note(Event.REBOOTED)
-                raise _SameBoot("it was told to reboot, and has not", "give it power commands", board=self.name)
+                raise self._has_not_restarted()
             if self.state.last_seen(Event.KERNEL_STARTED) <= self._logged_in_at:  # nothing outlives a boot
                 session.run(end_earlier_runs(tag), 60, lasting=True)
         except BaseException:
@@ -325,6 +327,18 @@ class LinkedBoard(Board):
             raise
         self._logged_in_at = time.monotonic()
         return session
+
+    @property
+    def _was_switched_off(self) -> bool:
+        """Since hil last logged in."""
+        return self.state.last_seen(Event.SWITCHED_OFF) > self._logged_in_at
+
+    def _has_not_restarted(self) -> _SameBoot:
+        if self._was_switched_off:
+            cause = "its power commands have not restarted it: it still has the same boot id"
+            return _SameBoot(cause, "check that they switch this board, and that off_time is enough", board=self.name)
+        remedy = "check the command that should restart it" if self.config.power else "give it power commands"
+        return _SameBoot("it was told to reboot, and has not", remedy, board=self.name)
 
     def _open_shell(self, timeout: float) -> Shell:
         if not self.config.has_login:

@@ -17,7 +17,8 @@ def run_in(session: Session, board: str, workdir: str, command: str, timeout: fl
     # Its output goes to a file, so that a daemon that it starts is not tied to this connection.
     script = (
         f'mkdir -p {quote(workdir)};log={quote(workdir)}/.listed-$$;(umask 77;:>"$log")\n'
-        f'(eval {quote(command)}) >"$log" 2>&1&&{then};status=$?;tail -n {_KEPT_LINES} "$log";rm -f "$log";exit $status'
+        f'(eval {quote(command)}) >"$log" 2>&1\n'  # before `&&`, a `set -e` in it would do nothing
+        f'(exit $?)&&{then};status=$?;tail -n {_KEPT_LINES} "$log";rm -f "$log";exit $status'
     )
     try:
         done = session.run_unseen(script, timeout)

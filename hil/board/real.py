@@ -87,6 +87,8 @@ class RealBoard(LinkedBoard):
             self._hear_it_out()
         # The state changes first: a command that fails may have acted, and a board may speak before one has ended.
         self.state.note(Event.SWITCHED_OFF if action == "off" else Event.SWITCHED_ON)
+        if action == "off":
+            self._ending_boot = self.boot_id
         self.loader = None
         self._let_go(time.monotonic())
         try:
@@ -104,6 +106,7 @@ class RealBoard(LinkedBoard):
     def _let_go(self, at: float) -> None:
         self.switched, self.switched_at = True, at
         self.restarts += 1
+        self.deployed.clear()
         if self._session:
             self._session.abandon()
         while self.processes:

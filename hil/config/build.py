@@ -27,7 +27,10 @@ class Build:
         if not os.path.isdir(path):
             cause = "is not a folder" if os.path.exists(path) else "does not exist"
             raise ConfigError(f"the build '{path}' {cause}", "name the folder that holds the build's files")
-        return cls(Path(path).resolve())
+        folder = Path(path).resolve()
+        if re.search("[\udc80-\udcff]", str(folder)):
+            raise ConfigError(f"the path of the build '{printable(str(folder))}' is not UTF-8", "rename its folder")
+        return cls(folder)
 
     @property
     def name(self) -> str:
@@ -35,11 +38,11 @@ class Build:
 
     def fingerprint(self) -> str:
         """It changes whenever a file in the folder is written, added or removed."""
-        return fingerprint_of(_files_in(self.folder))
+        return fingerprint_of(files_in(self.folder))
 
     def stamp(self) -> str:
         """As `fingerprint`, but the same after a change of owner or a new hard link, as old builds often get."""
-        statuses = ((file.relative_to(self.folder), file.stat()) for file in _files_in(self.folder))
+        statuses = ((file.relative_to(self.folder), file.stat()) for file in files_in(self.folder))
         return xxhash.xxh3_64_hexdigest(
             repr([(str(name), each.st_size, each.st_mtime_ns) for name, each in statuses]).encode()
         )
@@ -65,7 +68,7 @@ def fingerprint_of(files: Iterable[Path]) -> str:
     return digest.hexdigest()
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
+def files_in(folder: Path) -> Iterator[Path]:
     """A link to a folder counts as a file: in a root file system, it may lead anywhere on the host."""
     for parent, folders, files in os.walk(folder):
         folders.sort()

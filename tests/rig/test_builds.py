@@ -24,7 +24,13 @@ def test_a(cascade, bench, what):
     bench.boards.get(what, bench).reboot()
     cascade.infer(cascade.open(model)).expect_golden()
 """
-    assert run_tests(tests) == (0, ["passed"] * 3)
+    if power:
+        tests += """
+def test_b(cascade, bench, ep):
+    ep.power('cycle')
+    cascade.infer(cascade.open(bench.model('cascade'))).expect_golden()
+"""
+    assert run_tests(tests) == (0, ["passed"] * (4 if power else 3))
 
 
 def write_bench_with_steps(rig):

@@ -19,6 +19,7 @@ from hil.verdict.parties import Party
 
 _WHAT_IT_RUNS = "uname -rv;exec cat /etc/os-release /etc/version 2>/dev/null"
 _LONGEST_ANSWER = 4000
+_BRIEF_LOGIN_TIME = 3.0
 
 
 class Installer:
@@ -28,26 +29,30 @@ class Installer:
         self._notes = Notes(bench.name, bench.config)
         self._has_touched_boards = False
 
-    def install(self, plan: Plan, *, again: bool = False) -> None:
+    def install(self, plan: Plan, *, again: bool, needs_a_fresh_boot: bool) -> None:
         """Raises BuildFailed, ConfigError, or a LabError that no recovery can cure."""
         name, last_good = plan.build.name, self._notes.last_good()
         with self._taking_over():
             try:
                 self._put_on(plan, again=again)
+                if needs_a_fresh_boot and not self._has_touched_boards and self._may_restart():
+                    restart_and_log_in(self._boards)
             except DidNotBoot as failure:
                 raise self._go_back(plan, failure.error, last_good) from failure.error
             except (LabError, KernelPanic) as error:
                 raise LabError(f"the build {name} could not be installed: {error}") from error
-        fingerprints = {board.name: fingerprint for board, fingerprint in plan.fingerprints.items()}
-        self._notes.note_last_good(
-            LastGood(folder=str(plan.build.folder), stamp=plan.build.stamp(), fingerprints=fingerprints)
-        )
+        self._note_as_last_good(plan)
 
     def has_build(self, board: RealBoard, fingerprint: str | None) -> bool:
         """Whether that install was the last on it, and it still says of its firmware what it said then."""
         if not (note := self._notes.installed(board.name)) or note.fingerprint != fingerprint:
             return False
         return not board.config.has_login or (board.state.is_up and note.answers.items() <= _answers(board).items())
+
+    def _may_restart(self) -> bool:
+        """Boards with neither install steps nor power switches may be machines that nobody wants restarted."""
+        configs = [board.config for board in self._boards]
+        return any(each.install for each in configs) or all(each.power for each in configs if each.has_login)
 
     @contextmanager
     def _taking_over(self) -> Iterator[None]:
@@ -76,6 +81,7 @@ class Installer:
             return
         self._notify(f"Installing the build {plan.build.name} on {', '.join(board.name for board in stale)}.")
         self._has_touched_boards, begun, stop = True, time.monotonic(), threading.Event()
+        on_each([board for board in stale if all(step.host for step in plan.steps[board])], _learn_boot_id)
         before = {board: self._notes.installed(board.name) for board in stale}
         jobs = [Steps(board, plan, self._notify, stop) for board in stale]
         for board in stale:
@@ -142,15 +148,23 @@ class Installer:
             self._bench.notes.add(note := f"{board.name} reports the same version as before the install")
             self._notify(f"Note: {note}. If it should not, check that the steps write where the board boots from.")
 
+    def _note_as_last_good(self, plan: Plan) -> None:
+        fingerprints = {board.name: fingerprint for board, fingerprint in plan.fingerprints.items()}
+        self._notes.note_last_good(
+            LastGood(folder=str(plan.build.folder), stamp=plan.build.stamp(), fingerprints=fingerprints)
+        )
+
     def _go_back(self, plan: Plan, error: LinkLost | KernelPanic, last_good: LastGood | None) -> Exception:
         """Returns the error that tells the verdict."""
         # The words of a board on which nothing was installed prove nothing by themselves.
         was_written_to = self._bench.real_boards[error.board] in plan.steps
         failure, text = _kind_of(error) if was_written_to else BootFailure.SILENCE, self._with_console_text(error)
-        self._notify(f"The build {plan.build.name} does not boot.")
+        has_booted = failure is BootFailure.SILENCE and self._bench.real_boards[error.board].state.has_finished_booting
+        symptom = "boots to a login prompt, but lets no login through" if has_booted else "does not boot"
+        self._notify(f"The build {plan.build.name} {symptom}.")
         outcome, remark = self._put_back(plan, error.board, last_good)
         if blame_for(failure, outcome) is Party.PRODUCT:
-            return BuildFailed(f"the build {plan.build.name} does not boot: {text}\n  {remark}")
+            return BuildFailed(f"the build {plan.build.name} {symptom}: {text}\n  {remark}")
         cause = f"the bench did not come up with the build {plan.build.name}, which may not be at fault: {text}"
         return LabError(f"{cause}\n  {remark}", "check the boards and the install's steps with a build that is sound")
 
@@ -173,6 +187,7 @@ class Installer:
             return LastGoodBuild.DOES_NOT_BOOT, f"The last good build, {build.name}, does not boot either: {why}"
         except (LabError, ConfigError, KernelPanic) as error:
             return LastGoodBuild.CANNOT_BE_PUT_BACK, f"{cannot}: {error}"
+        self._note_as_last_good(plan)
         return LastGoodBuild.BOOTS, f"The last good build, {build.name}, is back, and boots."
 
     def _with_console_text(self, error: LinkLost | KernelPanic) -> str:
@@ -180,6 +195,13 @@ class Installer:
             return str(error)
         console, text = self._bench.real_boards[error.board].console, f"{error.board}: {error.cause}"
         return f"{text}\n  Its console last showed:\n{console.last_text()}" if console and "\n" not in text else text
+
+
+def _learn_boot_id(board: RealBoard) -> None:
+    """Only that can show later that it has restarted. A board that needs the build to boot is not waited for."""
+    if board.config.has_login and not (board.boot_id or board.is_off or board.state.is_starting):
+        with suppress(LabError, KernelPanic):
+            board.connect(_BRIEF_LOGIN_TIME)
 
 
 def _answers(board: RealBoard) -> dict[str, str]:

@@ -7,11 +7,12 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hil.config.build import BUILD_VARIABLE
+from hil.config.build import BUILD_VARIABLE, files_in
 from hil.config.schema import InstallStep
 from hil.config.written import as_written
 
 _BUILD_MARK = "\0"
+_IN_THE_BUILD = re.compile(rf"""\$\{{?{BUILD_VARIABLE}\}}?["']?/+["']?([^\s"';|&<>()$`]+)""")
 _BEFORE_AN_OUTPUT = (">", ">>", "-o", "-O", "-C", "--output", "tee", "touch", "mkdir")
 _ALLOW_FOR_ABSENCE = {"[", "test", "rm", "||"}
 _PROGRAM_BY_PATH = re.compile(r"\s*([\w.+-]*/[\w./+-]+)(\s|$)")
@@ -30,6 +31,15 @@ def missing_file(step: InstallStep, earlier: Sequence[InstallStep], build: Path,
         if not (os.access(file, os.R_OK) or may_be_made or is_a_pattern):
             return file
     return None
+
+
+def files_read_by(step: InstallStep, build: Path) -> Iterator[Path]:
+    """Those of the build that it names, and what it uploads. A link may lead to them from inside the build."""
+    # A name with a space in it is cut short, so it is taken as the start of one.
+    patterns = [f"{name}*" for name in _IN_THE_BUILD.findall(as_written(step.command))]
+    named = [build / name for pattern in patterns for name in sorted(glob.glob(pattern, root_dir=build))]
+    for path in [step.put.file] if step.put else named:
+        yield from files_in(path) if path.is_dir() else [path]
 
 
 def _named_by(command: str, build: Path, folder: Path) -> Iterator[Path]:

@@ -3,10 +3,10 @@
 import hashlib
 from collections.abc import Mapping
 
-from hil.bench.install.needs import missing_file
+from hil.bench.install.needs import files_read_by, missing_file
 from hil.bench.install.notes import own_salt
 from hil.board.real import RealBoard
-from hil.config.build import fingerprint_of
+from hil.config.build import Build, fingerprint_of
 from hil.config.load import Lab
 from hil.config.schema import InstallStep
 from hil.config.written import variables_of
@@ -26,7 +26,7 @@ class Plan:
             self._check_ways_in(board)
             self.check_files(board)
         of_build = self.build.fingerprint() if self.steps else ""
-        self.fingerprints = {board: _fingerprint(of_build, steps) for board, steps in self.steps.items()}
+        self.fingerprints = {board: _fingerprint(self.build, of_build, steps) for board, steps in self.steps.items()}
         """For each board: equal for two installs that leave it the same."""
 
     def preparations(self, board: RealBoard) -> int:
@@ -59,8 +59,8 @@ class Plan:
         return self._document.mistake(("benches", self._bench, "boards", board.name, "install", number), cause, remedy)
 
 
-def _fingerprint(of_build: str, steps: list[InstallStep]) -> str:
-    files = fingerprint_of(step.put.file for step in steps if step.put)
+def _fingerprint(build: Build, of_build: str, steps: list[InstallStep]) -> str:
+    files = fingerprint_of(file for step in steps for file in files_read_by(step, build.folder))
     commands = [(str(step.command), step.put and step.put.to) for step in steps]
     # Other users can read the result, so they must not be able to try passwords against it.
     salt = own_salt() if any(variables_of(step.command) for step in steps) else ""

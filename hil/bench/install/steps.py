@@ -12,7 +12,7 @@ from hil.board.host import HostCommandFailed, run_on_host
 from hil.board.real import RealBoard
 from hil.config.build import BUILD_VARIABLE
 from hil.config.schema import InstallStep
-from hil.config.written import as_written, without_values
+from hil.config.written import Expanded, as_written, variables_of, without_values
 from hil.errors import ConfigError, KernelPanic, LabError, LinkLost
 from hil.text import last_lines
 from hil.transport.board_state import Event
@@ -39,6 +39,8 @@ class Steps:
         self._steps = plan.steps[board]
         self._preparations = plan.preparations(board)
         self._is_under_way = False
+        self._boot_id: str | None = None
+        """Of the boot in which the next step must run, because the last may have left something in memory."""
 
     def prepare(self) -> None:
         """The steps for the host that come before all others."""
@@ -72,11 +74,14 @@ class Steps:
     def _run(self, step: InstallStep, *, is_last_on_board: bool) -> str:
         """Returns its output."""
         board, timeout = self.board, step.timeout or listed.TIMEOUT
+        boot_id, self._boot_id = self._boot_id, None
         if step.host:
             return self._run_on_host(step.host, timeout)
         if step.loader:
             return self._run_in_loader(step, is_last_on_board=is_last_on_board)
         self._reach()
+        if boot_id not in (None, board.boot_id):
+            raise LinkLost("it has restarted between two steps", "check its power", board=board.name)
         self._is_under_way, output = True, ""
         if step.put:
             board.put(step.put.file, step.put.to)
@@ -85,10 +90,11 @@ class Steps:
         else:
             output = self._run_on_board(step.command, timeout)
         board.run("sync", listed.TIMEOUT, check=True)  # what comes next may cut the power
+        self._boot_id = board.boot_id
         return output
 
     def _run_on_host(self, command: str, timeout: float) -> str:
-        plan, name = self._plan, self.board.name
+        plan, name, command = self._plan, self.board.name, _ending_at_a_failure(command)
         try:
             return run_on_host(
                 command, plan.folder, "install", name, timeout, {BUILD_VARIABLE: str(plan.build.folder)}, self._stop
@@ -99,7 +105,7 @@ class Steps:
             raise
 
     def _run_on_board(self, command: str, timeout: float) -> str:
-        done = self.board.try_listed(command, timeout)
+        done = self.board.try_listed(_ending_at_a_failure(command), timeout)
         if done.returncode in _NOT_FOUND:
             shown = last_lines(without_values(done.stdout, command))
             cause = f"`{as_written(command)}` needs a program that the board lacks:\n{shown}"
@@ -111,7 +117,7 @@ class Steps:
         """The board may go on writing its flash long after the connection has ended, so nothing may switch it."""
         output = ""
         with self.board.rebooting():
-            done = self.board.try_listed(command, timeout)
+            done = self.board.try_listed(_ending_at_a_failure(command), timeout)
             if done.returncode < 128:  # else the shutdown has ended it
                 listed.require_success(self.board.name, command, done, "try it with `hil exec`")
             output = done.stdout
@@ -148,6 +154,11 @@ class Steps:
             self._notify(f"{board.name} does not answer, so hil power-cycles it")
             board.power("cycle")
             board.connect(config.boot_timeout)
+
+
+def _ending_at_a_failure(command: str) -> str:
+    """Or only the last command of a step would count."""
+    return Expanded.of(f"set -e;{command}", as_written(command), variables_of(command))
 
 
 def _title(step: InstallStep) -> str:
