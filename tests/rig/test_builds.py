@@ -58,6 +58,7 @@ def test_a(rc):
     assert len(installs()[1:]) <= 8 and installs()[-1] == "own"
 
 
+@pytest.mark.extended
 def test_certificate_names_its_build_but_not_its_folder(start_rig, sdk):
     (rig := start_rig()).write(rig.bench(sdk), Path("boards.yaml"))
     assert run_hil("certify", "--out", "c.zip", "--build", build("0412"), timeout=900).returncode == 0

@@ -23,7 +23,9 @@ def expect_full_pass(rig, boards, *options, at_least=240):
     assert rig.leftovers() == []
 
 
-@pytest.mark.parametrize("options", [("--minimal", *NOISE), ()], ids=["minimal-and-noisy", "quiet"])
+@pytest.mark.parametrize(
+    "options", [("--minimal", *NOISE), pytest.param((), marks=pytest.mark.extended)], ids=["minimal-and-noisy", "quiet"]
+)
 def test_suite_over_serial(start_rig, sdk, options):
     rig = start_rig(*options)
     expect_full_pass(rig, rig.write(rig.bench(sdk)), "--via", "serial")

@@ -27,7 +27,9 @@ def write_bench(vm, steps, *, power=True, **entries):
     vm.write(bench, Path("boards.yaml"))
 
 
-@pytest.mark.parametrize("has_ssh", [True, False], ids=["ssh and power", "serial alone"])
+@pytest.mark.parametrize(
+    "has_ssh", [True, pytest.param(False, marks=pytest.mark.extended)], ids=["ssh and power", "serial alone"]
+)
 def test_through_the_loader_and_from_linux(start_vm, has_ssh):
     vm = start_vm()
     fetch = [through_the_loader(vm.folder, "ep0")[0], {"board": "tftp -g -b 1428 -r ep0.img -l /tmp/new.img 10.0.2.2"}]
@@ -40,7 +42,15 @@ def test_through_the_loader_and_from_linux(start_vm, has_ssh):
     assert "already" in run_hil("install", "--build", folder).output
 
 
-def fails_and_is_undone(vm, kinds):
+@pytest.mark.extended
+def test_each_bad_image_fails_and_is_undone(start_vm):
+    kinds = {
+        "truncated": "Bad Data CRC",
+        "kernel-panic": "sysrq triggered",
+        "no-init": "No working init",
+        "hang": "Starting Lab firmware hang",
+    }
+    vm = start_vm("--eps", 0)
     write_bench(vm, {"rc": through_the_loader(vm.folder, "rc")})
     assert run_hil("install", "--build", build("2.0")).returncode == 0
     for kind, text in kinds.items():
@@ -49,15 +59,7 @@ def fails_and_is_undone(vm, kinds):
         assert run_tests("def test_a(rc): pass") == (0, ["passed"]) and results("out")["build"] == "2.0"
 
 
-def test_bad_image_fails_and_is_undone(start_vm):
-    fails_and_is_undone(start_vm("--eps", 0), {"truncated": "Bad Data CRC"})
-
-
-def test_other_bad_images(start_vm):
-    kinds = {"kernel-panic": "sysrq triggered", "no-init": "No working init", "hang": "Starting Lab firmware hang"}
-    fails_and_is_undone(start_vm("--eps", 0), kinds)
-
-
+@pytest.mark.extended
 def test_power_cut_with_the_flash_half_written(start_vm):
     publish, load, count, write = through_the_loader((vm := start_vm("--eps", 0)).folder, "rc")
     half = {"loader": "virtio write $loadaddr 800 3c00"}
