@@ -291,11 +291,11 @@ class ConsoleShell:
                 self._deadline = float("inf")
                 if sizes == "cut":
                     raise self._cannot_write()
-                # It has killed its own group, or a child that it left behind keeps the pipes open.
-                if not sizes and (is_gone or time.monotonic() > ended_at + DRAIN_TIME):
-                    self._store(f"cd ./{job}&&echo {_SIZES}>end")
-                elif sizes:
+                if sizes:
                     return [int(status or 128 + 9), *map(int, sizes.split(","))]
+                # It has killed its own group, or a child that it left behind keeps the pipes open.
+                if is_gone or time.monotonic() > ended_at + DRAIN_TIME:
+                    self._store(f"cd ./{job}&&echo {_SIZES}>end")
             elif time.monotonic() > deadline:
                 size = int(self._ask(f"cat {job}/1|wc -c|tr -d ' '"))
                 raise Overdue(b"".join(self._download(f"{job}/1", min(size, _DOWNLOAD_BYTES))))

@@ -65,7 +65,7 @@ def _route(config: SshConfig, default_user: str, depth: int) -> list[Hop]:
         return with_tokens(text, config.host, host, port, user)
 
     def paths(names: list[str]) -> list[Path]:
-        return [Path(expanded(os.path.expanduser(os.path.expandvars(name)))) for name in names]
+        return [Path(expanded(_with_home_and_variables(name))) for name in names]
 
     jumps = config.jump or expanded(first.get("proxyjump", "none"))
     hops: list[Hop] = []
@@ -90,7 +90,11 @@ def _route(config: SshConfig, default_user: str, depth: int) -> list[Hop]:
 def _agent_socket(identity_agent: str) -> str:
     if identity_agent == "SSH_AUTH_SOCK":
         return os.environ.get("SSH_AUTH_SOCK", "")
-    return "" if identity_agent == "none" else os.path.expanduser(os.path.expandvars(identity_agent))
+    return "" if identity_agent == "none" else _with_home_and_variables(identity_agent)
+
+
+def _with_home_and_variables(path: str) -> str:
+    return os.path.expanduser(os.path.expandvars(path))
 
 
 def _jump_host(text: str, destination: str, *, is_first: bool) -> SshConfig:

@@ -75,10 +75,11 @@ class Steps:
         """Returns its output."""
         board, timeout = self.board, step.timeout or listed.TIMEOUT
         boot_id, self._boot_id = self._boot_id, None
-        if step.host:
-            return self._run_on_host(step.host, timeout)
         if step.loader:
             return self._run_in_loader(step, is_last_on_board=is_last_on_board)
+        command = _ending_at_a_failure(step.command)
+        if step.host:
+            return self._run_on_host(command, timeout)
         self._reach()
         if boot_id not in (None, board.boot_id):
             raise LinkLost("it has restarted between two steps", "check its power", board=board.name)
@@ -86,15 +87,15 @@ class Steps:
         if step.put:
             board.put(step.put.file, step.put.to)
         elif step.reboots or _ENDS_IN_A_REBOOT.search(step.command):
-            return self._run_to_a_reboot(step.command, timeout)
+            return self._run_to_a_reboot(command, timeout)
         else:
-            output = self._run_on_board(step.command, timeout)
+            output = self._run_on_board(command, timeout)
         board.run("sync", listed.TIMEOUT, check=True)  # what comes next may cut the power
         self._boot_id = board.boot_id
         return output
 
     def _run_on_host(self, command: str, timeout: float) -> str:
-        plan, name, command = self._plan, self.board.name, _ending_at_a_failure(command)
+        plan, name = self._plan, self.board.name
         try:
             return run_on_host(
                 command, plan.folder, "install", name, timeout, {BUILD_VARIABLE: str(plan.build.folder)}, self._stop
@@ -105,7 +106,7 @@ class Steps:
             raise
 
     def _run_on_board(self, command: str, timeout: float) -> str:
-        done = self.board.try_listed(_ending_at_a_failure(command), timeout)
+        done = self.board.try_listed(command, timeout)
         if done.returncode in _NOT_FOUND:
             shown = last_lines(without_values(done.stdout, command))
             cause = f"`{as_written(command)}` needs a program that the board lacks:\n{shown}"
@@ -117,7 +118,7 @@ class Steps:
         """The board may go on writing its flash long after the connection has ended, so nothing may switch it."""
         output = ""
         with self.board.rebooting():
-            done = self.board.try_listed(_ending_at_a_failure(command), timeout)
+            done = self.board.try_listed(command, timeout)
             if done.returncode < 128:  # else the shutdown has ended it
                 listed.require_success(self.board.name, command, done, "try it with `hil exec`")
             output = done.stdout
