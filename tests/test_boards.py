@@ -12,7 +12,10 @@ import zlib
 import pytest
 
 import hil
+from hil.bench.locks import BenchLock
+from hil.board.real import RealBoard
 from hil.clock import Clock
+from hil.config.load import load_lab
 from tests.conftest import is_running, needs_compiler, path_without, state_of
 
 HUB = {"sdk": {"cc": "cc"}}
@@ -206,6 +209,32 @@ def test_second_user_waits_and_names_the_holder(lab):
     with hil.connect(file, bench="desk"), pytest.raises(hil.LabError, match=f"rc is in use by process {os.getpid()}"):
         hil.connect(file, bench="desk")
     hil.connect(file, bench="desk").close()
+
+
+def lock_on(lab, port):
+    config = load_lab(lab.write({"rc": {"role": "rc", "serial": {"port": str(port)}}})).benches["desk"]
+    return BenchLock([RealBoard("rc", config.boards["rc"], None, None, lab.folder)], 0)
+
+
+def test_device_is_locked_under_any_name_while_its_holders_name_leads_to_it(lab, tmp_path):
+    device, first, second = (tmp_path / name for name in ("ttyUSB0", "by-id-first", "by-id-second"))
+    device.touch()
+    first.symlink_to(device)
+    by_number, by_first, by_second = (lock_on(lab, port) for port in (device, first, second))
+    assert by_first.try_acquire()
+    assert not by_number.try_acquire()
+
+    first.unlink()  # it is pulled out, and another bench's adapter gets its number
+    second.symlink_to(device)
+    assert by_second.try_acquire()
+    assert not lock_on(lab, second).try_acquire()
+    assert not lock_on(lab, first).try_acquire()
+
+    by_first.release()
+    by_second.release()
+    assert by_number.try_acquire()
+    assert not by_second.try_acquire()
+    by_number.release()
 
 
 def test_setup_runs_once_a_boot_and_its_daemon_stays(lab, tmp_path):

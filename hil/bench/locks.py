@@ -24,6 +24,7 @@ from hil.transport.ssh_route import route
 # Not TMPDIR, which differs between the users and the CI jobs that must see each other.
 LOCK_FOLDER = Path("/tmp")
 NOTE_FOLDER = Path("/var/tmp")  # shared too, and kept when the host restarts
+_LONGEST_NOTE = 8192
 
 
 def ways_in(board: BoardConfig) -> list[str]:
@@ -74,9 +75,11 @@ def port_if_free(port: str) -> Iterator[bool]:
 class BenchLock:
     def __init__(self, boards: list[RealBoard], timeout: float) -> None:
         self._ways = {way: board.name for board in boards for way in ways_in(board.config)}
-        for board in boards:  # a device may have several names, of which a by-id one outlasts its number
-            if board.config.serial and "://" not in board.config.serial.port:
-                self._ways[os.path.realpath(board.config.serial.port)] = board.name
+        self._device_names = {
+            board.config.serial.port: board.name
+            for board in boards
+            if board.config.serial and "://" not in board.config.serial.port
+        }
         self.timeout = timeout
         self._places = {board: Place(board.name, board.config.labgrid) for board in boards if board.config.labgrid}
         self._reserved: list[Place] = []
@@ -91,20 +94,32 @@ class BenchLock:
         """All of the boards or none, so that two runs never wait for each other."""
         if self._held:
             return True
-        note = f"process {os.getpid()} of {user_name()} ({Path(sys.argv[0]).name}), since {time.strftime('%F %T')}"
-        for way, board in sorted(self._ways.items()):
-            self._held.append(file := _open_lock(way))
-            if not _try_lock(file):
-                self.holder = f"{board} is in use by {clean(os.pread(file, 200, 0).decode(errors='replace').strip())}"
+        wanted = {way: (board, "") for way, board in self._ways.items()}
+        # A device may have several names, so it is locked as well as the name that this bench has for it.
+        wanted |= {_way_to_device(name): (board, name) for name, board in self._device_names.items()}
+        for way, (board, device_name) in sorted(wanted.items()):
+            if holder := self._take(way, device_name):
+                self.holder = f"{board} is in use by {holder}"
                 self.release()
                 return False
-            with suppress(OSError):  # a full disk costs only the holder's name
-                os.pwrite(file, note.ljust(200).encode(), 0)
         try:
             return self._reserve_places()
         except BaseException:
             self.release()
             raise
+
+    def _take(self, way: str, device_name: str) -> str | None:
+        """Who holds it instead."""
+        self._held.append(file := _open_lock(way))
+        if _try_lock(file):
+            me = f"process {os.getpid()} of {user_name()} ({Path(sys.argv[0]).name}), since {time.strftime('%F %T')}"
+            with suppress(OSError):  # a full disk costs only the holder's name
+                os.pwrite(file, os.fsencode(f"{me}\0{device_name}\0"), 0)
+            return None
+        holder, _, rest = os.fsdecode(os.pread(file, _LONGEST_NOTE, 0)).partition("\0")
+        if (their_name := rest.partition("\0")[0]) and _way_to_device(their_name) != way:
+            return None  # the holder's adapter was pulled out, and ours has been given its number
+        return clean(holder.strip()) or "another run"
 
     def _reserve_places(self) -> bool:
         for board, place in self._places.items():
@@ -153,6 +168,10 @@ def _try_lock(file: int) -> bool:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return True
     return False
+
+
+def _way_to_device(name: str) -> str:
+    return f"device {os.path.realpath(name)}"
 
 
 def _way_to_port(port: str) -> str:

@@ -26,13 +26,15 @@ class ShellProcess(Process):
         super().__init__(session.board, name, log, Clock())
         self._session, self._mark, self._files, self._read = session, mark, quote(f"{folder}/{mark}"), 0
         self._ended_at: float | None = None
+        self._has_reported_full_disk = False
         # The watcher bears no mark, so no signal meant for the command reaches it.
         # Output goes through a pipe, because `>/dev/stderr` would empty a file.
         done = session.run(
             f'f={self._files};mkdir -p {quote(folder)}&&:>"$f.log"||exit;{JOB_AND_SESSION}\n'
             "echo $(exec 3>&1 >/dev/null 2>&1\n"
             f"(HIL_JOB={mark}.${{job#*.}} sh -c {quote(command)} 2>&1 3>&-&\n"
-            'echo $! >&3;exec 3>&-;wait $!;echo $?>"$f.rc")|(exec 3>&-;cat>"$f.log"||cat;:>"$f.end")&\n'
+            'echo $! >&3;exec 3>&-;wait $!;echo $?>"$f.rc"||:>"$f.cut")|\n'
+            '(exec 3>&-;cat>"$f.log"||{ :>"$f.cut";cat;};:>"$f.end")&\n'
             'echo "watcher=$!" >&3)',
             60,
             lasting=True,
@@ -50,7 +52,8 @@ class ShellProcess(Process):
         is_drained = self._ended_at is not None and time.monotonic() > self._ended_at + DRAIN_TIME
         done = self._session.run(
             f'f={self._files};{{ [ -e "$f.end" ]&&echo end\n'
-            f'grep . "$f.rc"||kill -0 {self._watcher}||grep . "$f.rc"||echo end 137;}} >&2 2>/dev/null\n'
+            f'grep . "$f.rc"||kill -0 {self._watcher}||grep . "$f.rc"||echo end 137\n'
+            '[ -e "$f.cut" ]&&echo cut;} >&2 2>/dev/null\n'
             f'tail -c +{self._read + 1} "$f.log" 2>/dev/null',
             60,
         )
@@ -60,13 +63,20 @@ class ShellProcess(Process):
             self._ended_at = self._ended_at or time.monotonic()
             if is_drained or "end" in done.stderr:
                 self.exited(int(status[0]))
+        if "cut" in done.stderr and not self._has_reported_full_disk:
+            self._has_reported_full_disk = True  # once, so that it can still be ended
+            raise LabError(
+                f"{self._session.workdir} is full, and has lost the output or the exit status of {self.name}",
+                "free some space, or set the board's workdir to another folder",
+                board=self.board,
+            )
 
 
 class ShellSession:
     forwards_kernel_log = False
 
     def __init__(self, board: str, shell: Shell, tag: str, workdir: str, log: Log) -> None:
-        self.board, self.lost, self.heard_at = board, False, time.monotonic()
+        self.board, self.workdir, self.lost, self.heard_at = board, workdir, False, time.monotonic()
         self._shell, self._tag, self._log = shell, tag, log
         self._folder = f"{workdir}/.processes"
         self._numbers = itertools.count()

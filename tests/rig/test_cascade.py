@@ -160,6 +160,14 @@ def test_doctor_names_what_is_missing(start_rig, sdk, tmp_path):
             opened.rc.put(big, "big")
 
 
+def test_process_whose_output_finds_the_disk_full_is_lab_trouble(start_rig):
+    rig = start_rig("--tmp-mib", 1)
+    with hil.connect(rig.write(rig.bench(None))) as opened:
+        process = opened.rc.start("yes | head -c 2000000")
+        with pytest.raises(hil.LabError, match="/tmp/hil is full"):
+            process.wait(60)
+
+
 def test_reboot_between_commands_and_in_a_test(start_rig):
     rig = start_rig()
     boards = rig.write(rig.bench(None, setup=["echo >>/data/set-up"]) | {"sdk": {"cc": "gcc"}})

@@ -73,9 +73,9 @@ class FakeConsole:
         self._near = near
 
     def unplug(self):
-        """The far end stays open. Or another test could get its number, which hil still has locked."""
         near, self._near = self._near, None
         self.port.unlink()
+        os.close(self._far)
         os.close(near)
 
     def serve_on_socket(self):
