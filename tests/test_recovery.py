@@ -85,7 +85,9 @@ def test_panic_at_boot_is_the_products(lab):
 
     assert run_tests("def test_a(rc): pass" + AFTERWARDS, "--bench", "desk") == (1, ["failed", "error"])
     assert "rc panicked while booting" in messages()[0] and "No working init" in messages()[0]
-    board.boot_time = 2
+    knocks = board.server.connections
+    # The panic is printed once, so it waits until doctor is listening.
+    board.on_boot = lambda: Clock().wait_until(lambda: board.server.connections > knocks + 1, 60)
     board.reboot()
     done = run_hil("doctor")
     assert done.returncode == 1 and "panicked while booting" in done.stdout
