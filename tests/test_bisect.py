@@ -141,10 +141,12 @@ def test_which_failures_are_alike(one, other, are_alike):
 
 
 TESTS = """
-import random
 def firmware(): return open('rc/running').read()
+def every_other_time():
+    with open('tries', 'a') as tries:
+        return tries.write('.') and tries.tell() % 2
 def test_steady(rc): assert firmware().split()[0] == 'good', f'{firmware().split()[0]} in {firmware().split()[1]}'
-def test_flaky(rc): assert 'bad' not in firmware() or random.SystemRandom().random() > 0.5
+def test_flaky(rc): assert 'bad' not in firmware() or every_other_time()
 def test_never_passed(rc): assert False
 """
 
@@ -174,7 +176,7 @@ def test_interrupted_search_is_continued(builds):
     run_hil("install", "--build", build("own", "good own"))
     for ending, seen in ((signal.SIGINT, "b0"), (signal.SIGTERM, "b2")):
         with subprocess.Popen(hil_command(*arguments)) as process:
-            assert Clock().wait_until(lambda seen=seen: seen in installs(), 120)
+            assert Clock().wait_until(lambda seen=seen: seen in installs(), 300)
             process.send_signal(ending)
         assert (process.returncode, installs()[-1]) == (130, "own")
 
