@@ -24,7 +24,7 @@ from hil.transport.ssh_route import route
 # Not TMPDIR, which differs between the users and the CI jobs that must see each other.
 LOCK_FOLDER = Path("/tmp")
 NOTE_FOLDER = Path("/var/tmp")  # shared too, and kept when the host restarts
-_LONGEST_NOTE = 8192
+_LONGEST_LOCK_FILE = 8192
 
 
 def ways_in(board: BoardConfig) -> list[str]:
@@ -78,7 +78,7 @@ class BenchLock:
         self._device_names = {
             board.config.serial.port: board.name
             for board in boards
-            if board.config.serial and "://" not in board.config.serial.port
+            if board.config.serial and board.config.serial.is_a_device
         }
         self.timeout = timeout
         self._places = {board: Place(board.name, board.config.labgrid) for board in boards if board.config.labgrid}
@@ -116,7 +116,7 @@ class BenchLock:
             with suppress(OSError):  # a full disk costs only the holder's name
                 os.pwrite(file, os.fsencode(f"{me}\0{device_name}\0"), 0)
             return None
-        holder, _, rest = os.fsdecode(os.pread(file, _LONGEST_NOTE, 0)).partition("\0")
+        holder, _, rest = os.fsdecode(os.pread(file, _LONGEST_LOCK_FILE, 0)).partition("\0")
         if (their_name := rest.partition("\0")[0]) and _way_to_device(their_name) != way:
             return None  # the holder's adapter was pulled out, and ours has been given its number
         return clean(holder.strip()) or "another run"

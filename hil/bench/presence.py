@@ -76,7 +76,7 @@ def shows_itself(board: RealBoard) -> bool:
 
 
 def _port_is_there(serial: SerialConfig, timeout: float) -> bool:
-    if "://" not in serial.port:
+    if serial.is_a_device:
         return port.exists(serial, timeout)
     with port_if_free(serial.port) as is_free:  # a console server may drop its client for a newcomer
         return not is_free or port.exists(serial, timeout)

@@ -15,7 +15,7 @@ from hil.board.transfer import cannot_fetch
 from hil.clock import Clock
 from hil.errors import LabError, LinkLost
 from hil.log import Log
-from hil.transport.base import DRAIN_TIME, READ_BOOT_ID, Completed, Overdue, Shell, Sink
+from hil.transport.base import DRAIN_TIME, FULL_WORKDIR_REMEDY, READ_BOOT_ID, Completed, Overdue, Shell, Sink
 from hil.transport.marks import JOB_AND_SESSION, UNOWNED, signal_marked
 
 
@@ -67,7 +67,7 @@ class ShellProcess(Process):
             self._has_reported_full_disk = True  # once, so that it can still be ended
             raise LabError(
                 f"{self._session.workdir} is full, and has lost the output or the exit status of {self.name}",
-                "free some space, or set the board's workdir to another folder",
+                FULL_WORKDIR_REMEDY,
                 board=self.board,
             )
 

@@ -130,6 +130,10 @@ class SerialConfig(Section):
     char_delay: Annotated[float, Field(ge=0, le=1)] = 0
     """Seconds to wait after each byte sent, for a UART that drops characters."""
 
+    @property
+    def is_a_device(self) -> bool:
+        return "://" not in self.port
+
 
 class PowerConfig(Section):
     on: ShellCommand

@@ -10,6 +10,7 @@ from hil.errors import LabError
 MAX_OUTPUT = 512 * 2**20
 DRAIN_TIME = 1.0
 """Seconds for a command's last output to get from a pipe to a file, where a child of it keeps that pipe open."""
+FULL_WORKDIR_REMEDY = "free some space, or set the board's workdir to another folder"
 READ_BOOT_ID = "read -r id</proc/sys/kernel/random/boot_id&&echo $id"
 GRACE = 2.0
 """Seconds past a deadline spent on telling a slow command from a lost board."""

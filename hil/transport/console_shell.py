@@ -19,6 +19,7 @@ from hil.config.schema import BoardConfig
 from hil.errors import LabError, LinkLost
 from hil.transport.base import (
     DRAIN_TIME,
+    FULL_WORKDIR_REMEDY,
     GRACE,
     MAX_OUTPUT,
     READ_BOOT_ID,
@@ -230,7 +231,7 @@ class ConsoleShell:
     def _cannot_write(self) -> LabError:
         return LabError(
             f"cannot write to {self._config.workdir}: it is read-only or full",
-            "free some space, or set the board's workdir to another folder",
+            FULL_WORKDIR_REMEDY,
             board=self._console.board,
         )
 

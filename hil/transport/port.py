@@ -30,7 +30,7 @@ def is_on_a_server(config: SerialConfig) -> bool:
 
 
 def exists(config: SerialConfig, timeout: float) -> bool:
-    if "://" not in config.port:
+    if config.is_a_device:
         return os.path.exists(config.port)
     try:
         if is_on_a_server(config):
@@ -64,7 +64,7 @@ class Port(ABC):
 
 
 def open_port(board: str, config: SerialConfig) -> Port:
-    if holder := _other_user(config.port):
+    if holder := _other_user(config):
         raise LabError(f"serial port {config.port} is open in {holder}", "close it there", board=board)
     try:
         return (_TcpPort if config.port.startswith(("socket://", "telnet://")) else _PyserialPort)(config)
@@ -168,11 +168,11 @@ def _cannot_open(board: str, config: SerialConfig, error: Exception) -> LabError
     return LinkLost(f"cannot open serial port {port}: {cause}", "check the adapter and serial.port", board=board)
 
 
-def _other_user(port: str) -> str | None:
+def _other_user(config: SerialConfig) -> str | None:
     """A process that has the device open: two readers would each get part of the data."""
-    if "://" in port:
+    if not config.is_a_device:
         return None
-    device = os.path.realpath(port)
+    device = os.path.realpath(config.port)
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             opened = {_target(f"{process}/fd/{fd}") for fd in os.listdir(process / "fd")}
