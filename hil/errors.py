@@ -58,6 +58,8 @@ class ProductFailure(AssertionError):
     """The product under test gave a wrong answer. A lost or stalled board excuses it."""
 
     party = Party.PRODUCT
+    claim: object = None
+    """What was expected, as one of hil.agent.claims, if a C program can check that."""
 
 
 class WrongData(ProductFailure):

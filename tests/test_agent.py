@@ -7,9 +7,10 @@ import pytest
 
 import hil
 from hil.agent.abi import MissingFromSdk
-from hil.agent.base import Crashed, Hung
+from hil.agent.base import Crashed
 from hil.agent.pattern import Pattern
 from hil.agent.view import address_of
+from hil.errors import Hung
 from tests.conftest import needs_compiler, run_hil
 
 pytestmark = needs_compiler

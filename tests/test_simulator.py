@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from hil.agent.base import Crashed, Hung
+from hil.agent.base import Crashed
 from hil.agent.pattern import Pattern
 from hil.apis.cascade import API
 from hil.apis.cascade.memory import Buffer
@@ -12,7 +12,7 @@ from hil.bench.api import all_apis
 from hil.bench.model import Model
 from hil.cli.listing import tests_by_requirement as by_requirement
 from hil.config.schema import ModelConfig
-from hil.errors import ProductFailure, Unsupported
+from hil.errors import Hung, ProductFailure, Unsupported
 from tests.conftest import ROOT, outcomes, results, run_hil
 
 

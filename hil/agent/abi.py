@@ -27,6 +27,8 @@ class CType:
 
     name: str
     size: int
+    alignment: int = field(default=0, kw_only=True)
+    """Only where the headers ask for one."""
 
 
 @dataclass(eq=False)
@@ -56,6 +58,9 @@ class Float(CType):
 @dataclass(eq=False)
 class Pointer(CType):
     target: CType
+    const: bool = False
+    target_name: str = ""
+    """The typedef by which the headers name its target."""
 
 
 @dataclass(eq=False)
@@ -68,7 +73,7 @@ class Member(NamedTuple):
     type: CType
     offset: int
     bits: tuple[int, int] | None = None
-    """Of a bit field: its lowest bit within the value at `offset`, and its width."""
+    """Of a bit field: its lowest bit within the bytes that it touches from `offset`, and its width."""
 
 
 @dataclass(eq=False)
@@ -87,10 +92,31 @@ class Struct(CType):
 class Function(CType):
     result: CType
     parameters: list[CType]
+    fixed: int | None = None
+    """Of a variadic function: how many parameters come before the dots."""
 
 
 VOID = CType("void", 0)
 BYTE = Int("unsigned char", 1, signed=False)
+
+
+def is_byte(kind: CType) -> bool:
+    return isinstance(kind, Int) and kind.size == 1 and "char" in kind.name
+
+
+def is_char(kind: CType) -> bool:
+    return isinstance(kind, Int) and kind.name == "char"
+
+
+def signature_of(kind: CType) -> Function | None:
+    """Of a function pointer."""
+    return kind.target if isinstance(kind, Pointer) and isinstance(kind.target, Function) else None
+
+
+def alignment_of(kind: CType) -> int:
+    """Enough for it: a size is a multiple of its type's own alignment, and no vector needs over 64."""
+    natural = alignment_of(kind.item) if isinstance(kind, Array) else min(kind.size & -kind.size, 64)
+    return max(kind.alignment, natural)
 
 
 def array(item: CType, count: int) -> Array:
@@ -104,6 +130,16 @@ class Abi:
     types: dict[str, CType] = field(default_factory=dict)
     constants: dict[str, int] = field(default_factory=dict)
     functions: dict[str, Function] = field(default_factory=dict)
+    tags: dict[str, CType] = field(default_factory=dict)
+    """As in `struct stat`."""
+    literals: dict[str, float | str] = field(default_factory=dict)
+    """The constants that are no integers."""
+    inline: set[str] = field(default_factory=set)
+    """The functions that are `static` in the headers."""
+    function_macros: set[str] = field(default_factory=set)
+
+    def pointer(self, target: CType) -> Pointer:
+        return Pointer(f"{target.name} *", self.pointer_size, target)
 
     def names(self) -> set[str]:
         """Its types, constants and functions; each `struct.member`; and each `function/number of arguments`."""
@@ -124,6 +160,8 @@ class Abi:
         return _find(self.constants, name, "the headers do not define")
 
     def function(self, name: str) -> Function:
+        if name not in self.functions and name in self.function_macros:
+            raise MissingFromSdk(f"{name} is a macro, which cannot be called; list the function behind it", name)
         return _find(self.functions, name, "the headers do not declare")
 
     def capacity(self, struct: str, member: str) -> int:
@@ -143,7 +181,7 @@ class Interface:
     types: tuple[str, ...] = ()
     constants: tuple[str, ...] = ()
     whole: bool = False
-    """Also read every type, enumerator and integer macro of the headers."""
+    """Also read every type, enumerator and constant macro of the headers, and of all that they include."""
     adapter: Path | None = None
     """C or C++ source that is built into the agent. Its folder is on the include path."""
     defines: tuple[str, ...] = ()

@@ -1,311 +1,363 @@
-"""The agent: calls and memory in one process. A board and the simulator each supply the few primitives."""
+"""The agent: calls in one process. A board and the simulator each supply the few primitives."""
 
 import itertools
-import struct
-from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+import threading
+import weakref
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
 
-import xxhash
-
-from hil.agent.abi import BYTE, Abi, CType, Float, Function, Int, MissingFromSdk, Pointer, Struct, array
-from hil.agent.journal import Call, CallContext, NameResult, plain_result
-from hil.agent.pattern import Pattern
-from hil.agent.stubs import callback_number, callback_type
-from hil.agent.view import Block, View, address_of, assign, decode, fitted, is_blank, show, type_of
+from hil.agent.abi import Abi, Function, Int, MissingFromSdk, Pointer, Struct, is_char, signature_of
+from hil.agent.arguments import convert, data_pointer, with_extras
+from hil.agent.claims import Claim, Returns, claiming
+from hil.agent.journal import CallContext, NameResult, plain_result
+from hil.agent.memory import RecordedMemory
+from hil.agent.operations import Call, Callback, Errno, Operation
+from hil.agent.pending import PendingCall, Running
+from hil.agent.pointers import Address, FunctionAddress, target_of
+from hil.agent.scalars import from_number
+from hil.agent.stubs import require_callable
+from hil.agent.traced import Constant, Source, ref
+from hil.agent.view import Place, View, operand_of, place_of
 from hil.board.process import Process
 from hil.errors import Hung, ProductFailure
 
-CALLBACK = 1  # HIL_CALLBACK of hil/c/agent.h
-_ALIGNMENT = 16
-_SHOWN_BYTES = 16
+_INT = Int("int", 4, signed=True)
 
 
 class Crashed(ProductFailure):
     """The process ended inside the product's code."""
 
 
-class PendingCall:
-    def __init__(self, agent: "Agent", record: Call, result: CType, arguments: list[Any], on_thread: bool) -> None:
-        self.record, self.done, self.on_thread = record, False, on_thread
-        self.check: Callable[[PendingCall], object] | None = None
-        """Set for a queued call, whose result nobody waits for."""
-        self._agent, self._result_type = agent, result
-        self._arguments = arguments  # their memory must outlive the call
-        self._value: Any = None
+@dataclass(eq=False)
+class Caller:
+    """One Python thread. Its calls run on one thread of the process: its lane."""
 
-    def returned_within(self, timeout: float) -> bool:
-        return self.done or self._agent._await(self, timeout)
-
-    def result(self, timeout: float | None = None) -> Any:
-        timeout = timeout or self._agent.context.call_timeout
-        if not self.returned_within(timeout):
-            self.record.result = "hung"
-            raise self._agent.give_up(f"{self.record} did not return within {timeout:g} s")
-        return self._value
-
-    def finish(self, number: int, seconds: float) -> None:
-        kind = self._result_type
-        self._value = self._arguments[-1] if isinstance(kind, Struct) else from_number(kind, number)
-        self.done, self.record.seconds = True, seconds
-        self.record.succeeded = not self._value
-        self.record.result = self._agent.name_result(self.record.function, self._value)
-        if self.check:
-            try:
-                self.check(self)
-            except ProductFailure:
-                self._agent.process.kill()  # whatever was queued behind it has run on a false premise
-                raise
+    lane: int
+    errno: int = 0
+    holds_back: bool = False
+    queued: deque[PendingCall] = field(default_factory=deque)
+    output: Place | None = None
+    """What the next call brings back with its result."""
+    output_data: bytes = b""
+    inside: Callback | None = None
 
 
-class Agent(ABC):
+@dataclass(frozen=True)
+class LibraryFunction:
+    """Call it, or pass it as a function pointer."""
+
+    agent: "Agent"
+    name: str
+
+    def __call__(self, *arguments: object, timeout: float | None = None) -> Any:
+        return self.agent.call(self.name, *arguments, timeout=timeout)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Agent(RecordedMemory):
     def __init__(self, abi: Abi, process: Process, context: CallContext) -> None:
-        self.abi, self.process, self.context = abi, process, context
+        super().__init__(abi, process, context)
         self.name_result: NameResult = plain_result
         """How a returned value reads in reports."""
-        self._indexes = {name: index for index, name in enumerate(sorted(abi.functions))}
-        self._tickets = itertools.count()
-        self._pending: dict[int, PendingCall] = {}
-        self._callbacks: dict[int, tuple[Function, Callable[..., Any]]] = {}
-        self._texts: dict[str, View] = {}
-        self._free: defaultdict[int, list[int]] = defaultdict(list)
-        self._next = self._end = 0
-        self._holding = False
-        self._last_call: Call | None = None
         self.hang = ""
         """Why hil has ended the process, if that was for a hang."""
-        self.reserved = 0
-        """How many bytes the test has had allocated in this process."""
+        self._indexes = {name: index for index, name in enumerate(sorted(abi.functions))}
+        self._tickets, self._lanes = itertools.count(1), itertools.count(0, 2)  # the odd lanes are callbacks
+        self._pending: dict[int, Running] = {}
+        self._callbacks: dict[int, Callback] = {}
+        self._callbacks_by_function: dict[tuple[Function, object], Callback] = {}
+        self._last_call: Call | None = None
+        self._failure: BaseException | None = None
+        self._is_failure_told = False
+        self._threads = threading.local()
+        self._ended_lanes: deque[int] = deque()
+        self._threads.caller = Caller(next(self._lanes))  # the process's main thread
+
+    @property
+    def caller(self) -> Caller:
+        if not hasattr(self._threads, "caller"):
+            self._threads.caller = made = Caller(next(self._lanes))
+            weakref.finalize(made, self._ended_lanes.append, made.lane)
+        found: Caller = self._threads.caller
+        return found
 
     @property
     def busy(self) -> bool:
         """Whether a call is still running."""
-        return any(not call.check for call in self._pending.values())
+        return any(not getattr(call, "check", None) for call in list(self._pending.values()))
+
+    @property
+    def errno(self) -> Any:
+        """As this thread's last call left it."""
+        self.context.journal.record(Errno(self.process, source := Source(_INT, self.caller.errno), 0))
+        return self.traced_value(source)
+
+    @errno.setter
+    def errno(self, value: int) -> None:
+        self.caller.errno = convert(self, _INT, value, exact=True)[0]
+        self.context.journal.record(Errno(self.process, None, value))
 
     def has(self, function: str) -> bool:
         """Whether the headers declare a function and a loaded library has it."""
-        return function in self._indexes and self._is_linked(self._indexes[function])
+        return function in self._indexes and self._why_missing(function) is None
 
-    def call(self, function: str, *arguments: object, timeout: float | None = None) -> Any:
-        """Pass a number, None, a View, text, bytes, a dict for a struct, or a Python function as a callback."""
-        return self.begin(function, *arguments).result(timeout)
+    def call(self, function: str | FunctionAddress, *arguments: object, timeout: float | None = None) -> Any:
+        """Pass a number, None, a View, text, bytes, a dict for a struct, or a Python function as a callback.
 
-    def begin(self, function: str, *arguments: object) -> PendingCall:
+        A `char *` comes back as text, or None.
+        """
+        result = self.begin(function, *arguments).result(timeout)
+        if isinstance(result, Address) and is_char(target_of(result)):
+            return self.text_at(result, owner=result) if int(result) else None
+        return result
+
+    def begin(self, function: str | FunctionAddress, *arguments: object) -> PendingCall:
         """The first half of `call`. Ask for its result before anything else."""
-        return self._begin(function, arguments, on_thread=False)
+        return self._begin(function, arguments, self.caller.lane)
 
     def start(self, function: str, *arguments: object) -> PendingCall:
         """Make the call on a thread of its own."""
-        return self._begin(function, arguments, on_thread=True)
+        return self._begin(function, arguments, next(self._lanes))
 
     def queue(self, check: Callable[[PendingCall], object], function: str, *arguments: object) -> None:
         """A call that goes out with the next request, which saves a round trip. `check` then judges it."""
-        with self.together():
-            pending = self.begin(function, *arguments)
-        if pending.done or pending.on_thread:
-            pending.result()
+        if self._callbacks:  # what is behind a queued call waits for it, and that may be a callback's answer
+            (pending := self.begin(function, *arguments)).result()
             check(pending)
-        else:
-            pending.check = check
+            return
+        with self.together():
+            self.caller.queued.append(self._begin(function, arguments, self.caller.lane, check))
+        self._judge_queued()
 
     @contextmanager
     def together(self) -> Iterator[None]:
         """The calls started in the block leave for the board at once, so that they overlap however slow the link."""
-        self._holding = True
+        caller = self.caller
+        before, caller.holds_back = caller.holds_back, True
         try:
             yield
         finally:
-            self._holding = False
+            caller.holds_back = before
 
-    def new(self, kind: str | CType, value: Any = None, /, *, spare: int = 0, **members: object) -> View:
-        """A zeroed object, with `spare` zeroed bytes of its own behind it."""
-        kind = self.abi.type(kind) if isinstance(kind, str) else kind
-        size = (max(kind.size + spare, 1) + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
-        if self._free[size]:
-            self.fill(address := self._free[size].pop(), size)
-        else:
-            if self._next + size > self._end:
-                self._next, self._end = self._reserve(size)
-                self.reserved += self._end - self._next
-            address, self._next = self._next, self._next + size
-        view = View(self, kind, address, Block(partial(self._free[size].append, address)))
-        if isinstance(kind, Struct):
-            assign(view, {**(value or {}), **members})
-        elif value is not None:
-            view.value = value
-        return view
+    @contextmanager
+    def output(self, view: View) -> Iterator[None]:
+        """In the block, a small out-parameter reads as the last call left it, which saves a round trip."""
+        caller = self.caller
+        caller.output, caller.output_data = place_of(view), b""
+        try:
+            yield
+        finally:
+            caller.output, caller.output_data = None, b""
 
-    def new_for(self, function: str, position: int, value: Any = None, /, **members: object) -> View:
-        """An object of the type that a parameter points to."""
-        parameters = self.abi.function(function).parameters
-        if position >= len(parameters) or not isinstance(kind := parameters[position], Pointer):
-            raise MissingFromSdk(f"parameter {position + 1} of {function} is not a pointer in the headers", function)
-        return self.new(kind.target, value, spare=0, **members)
+    def settle(self) -> None:
+        """Wait for the queued calls."""
+        if queued := self.caller.queued:
+            queued[-1].result()
+        self._judge_queued()
 
-    def buffer(self, content: int | bytes) -> View:
-        """So many zero bytes, or a copy of these."""
-        return (
-            self.new(array(BYTE, content)) if isinstance(content, int) else self.new(array(BYTE, len(content)), content)
-        )
+    def raise_untold_failure(self) -> None:
+        """What a callback on one of the library's threads has raised, unless a call has passed that on."""
+        if self._failure and not self._is_failure_told:
+            raise self.ended()
 
-    def pointer_to(self, value: object) -> object:
-        if isinstance(value, str):  # kept for good: a library may hold on to a path
-            if value not in self._texts:
-                self._texts[value] = self.new(array(BYTE, len(value.encode()) + 1), value)
-            return self._texts[value]
-        return self.buffer(value) if isinstance(value, bytes) else value
+    def pointer_to(self, value: object, kind: Pointer) -> object:
+        if isinstance(value, LibraryFunction) and value.agent is self:
+            self._require_linked(value.name)
+            return Constant(self._address_of(self._indexes[value.name]), value.name)
+        if not (callable(value) and (signature := signature_of(kind))) or isinstance(value, Address):
+            return data_pointer(self, value, kind)
+        # The same function is the same pointer, by which a library may later be asked to forget it.
+        key = (signature, value if isinstance(value, Hashable) else id(value))
+        if key not in self._callbacks_by_function:
+            require_callable(f"a callback of the type {kind.name}", signature)
+            made = Callback(self._new_callback(signature), value, signature)
+            self._callbacks[made.address] = self._callbacks_by_function[key] = made
+        return self._callbacks_by_function[key]
 
-    def text_at(self, address: int, limit: int = 65536) -> str:
-        text = b""
-        while b"\0" not in text and len(text) < limit:  # never past a page that the string does not reach
-            text += self.read(address + len(text), 64 - (address + len(text)) % 64)
-        return text.partition(b"\0")[0].decode(errors="replace")
+    def give_up(self, hang: str, claim: Claim | None = None) -> Hung:
+        self.hang = hang  # at once, for the other threads that wait
+        self.hang += self._describe_threads()
+        self.process.kill()
+        return claiming(Hung(self.hang), claim)
 
-    def read(self, address: int, size: int) -> bytes:
-        return self.read_many([(address, size)])[0]
+    def describe_end(self) -> str:
+        """Of a process that has ended: how, and in which call."""
+        return self.process.describe_end(self._where_it_ended()[1])
 
-    def checksum(self, address: int, size: int) -> int:
-        return self.checksums([(address, size)])[0]
+    def ended(self) -> BaseException:
+        """What to raise once the process is found to have ended."""
+        if self._failure or self.hang:
+            self._is_failure_told = True
+            return self._failure or Hung(self.hang)
+        return claiming(Crashed(self.describe_end()), Returns(self._where_it_ended()[0]))
 
-    def values(self, places: Sequence[View]) -> list[Any]:
-        """Read several scalars in one round trip."""
-        found = self.read_many([(address_of(view), type_of(view).size) for view in places])
-        return [decode(type_of(view), data, self.abi) for view, data in zip(places, found, strict=True)]
+    def launch(self, running: Running, stub: int, target: int, numbers: Sequence[int], *, is_loop: bool) -> None:
+        if self._failure:
+            raise self.ended()
+        self._pending[ticket := next(self._tickets)] = running
+        self._invoke(ticket, running, stub, target, numbers, is_loop=is_loop)
 
-    def difference(self, address: int, expected: bytes) -> str | None:
-        """How memory differs from these bytes, or None. Checksums find the place, so little is read."""
-        low, high = 0, len(expected)
-        if self.checksum(address, high) == xxhash.xxh64_intdigest(expected):
-            return None
-        while high - low > 256:
-            middle = (low + high) // 2
-            same = self.checksum(address + low, middle - low) == xxhash.xxh64_intdigest(expected[low:middle])
-            low, high = (middle, high) if same else (low, middle)
-        got = self.read(address + low, min(high + _SHOWN_BYTES, len(expected)) - low)
-        at = next((at for at, byte in enumerate(got) if byte != expected[low + at]), 0)
-        wanted, found = expected[low + at :][:_SHOWN_BYTES], got[at:][:_SHOWN_BYTES]
-        return f"from byte {low + at} of {len(expected)}: expected {wanted.hex(' ')}, got {found.hex(' ')}"
+    def take_result(self, running: Running) -> None:
+        if running.lane == (caller := self.caller).lane:
+            caller.errno, caller.output_data = running.errno, running.output
 
     @abstractmethod
-    def write(self, address: int, data: bytes) -> None: ...
-
-    @abstractmethod
-    def read_many(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]: ...
-
-    @abstractmethod
-    def fill(self, address: int, size: int, pattern: Pattern | None = None) -> None:
-        """With zeros, unless a pattern is given."""
-
-    @abstractmethod
-    def load(self, address: int, size: int, path: str, offset: int = 0) -> int:
-        """Copy from a file on the board. Returns how many bytes there were."""
-
-    @abstractmethod
-    def checksums(self, ranges: Sequence[tuple[int, int]]) -> list[int]:
-        """XXH64 of each (address, size)."""
+    def wait_for(self, running: Running, timeout: float) -> bool: ...
 
     @abstractmethod
     def exit(self) -> None:
         """End as a program does that returns from main."""
 
     @abstractmethod
-    def _reserve(self, size: int) -> tuple[int, int]:
-        """The bounds of at least this much zeroed memory."""
+    def _why_missing(self, function: str) -> str | None:
+        """Empty if no library has it, and None if it can be called."""
 
     @abstractmethod
-    def _is_linked(self, index: int) -> bool: ...
+    def _stub_for(self, signature: Function) -> tuple[int, int]:
+        """One that calls any function of this type, and how many arguments it takes."""
 
     @abstractmethod
-    def _invoke(self, ticket: int, index: int, numbers: list[int], on_thread: bool, outputs: list[View]) -> None:
-        """Begin a call; `_pending.pop(ticket).finish` ends it. `outputs` are likely to be read next."""
+    def _address_of(self, stub: int) -> int: ...
 
     @abstractmethod
-    def _await(self, call: PendingCall, timeout: float) -> bool: ...
+    def _new_callback(self, signature: Function) -> int:
+        """The address of a C function of this type, whose calls go to `_answer_callback`."""
 
-    def _begin(self, name: str, arguments: Sequence[object], *, on_thread: bool) -> PendingCall:
-        function = self.abi.function(name)
-        if len(arguments) != len(function.parameters):
-            declared, given = len(function.parameters), len(arguments)
-            raise MissingFromSdk(f"{name} takes {declared} arguments in the headers, not {given}", f"{name}/{given}")
-        if not self._is_linked(index := self._indexes[name]):
-            raise MissingFromSdk(f"no library on {self.process.board} exports {name}", name)
-        values: list[Any] = []
-        numbers, shown, outputs = [], [], []
-        for position, (kind, value) in enumerate(zip(function.parameters, arguments, strict=True)):
-            if isinstance(value, int) and isinstance(kind, Int):
-                numbers.append(fitted(value, kind))
-                shown.append(kind.name_of(value) or show(value))
-                continue
-            if callable(value) and (signature := callback_type(kind)):
-                self._callbacks[callback_number(index, position)] = (signature, value)
-                numbers.append(CALLBACK)
-            else:
-                if isinstance(value, str | bytes) and isinstance(kind, Int | Float):
-                    raise TypeError(f"cannot pass {value!r} as {kind.name}")
-                if isinstance(value, dict):
-                    value = self.new(kind.target if isinstance(kind, Pointer) else kind, value)
-                numbers.append(to_number(kind, value := self.pointer_to(value)))
-            if isinstance(value, View) and is_blank(value):
-                outputs.append(value)
+    @abstractmethod
+    def _invoke(
+        self, ticket: int, running: Running, stub: int, target: int, numbers: Sequence[int], *, is_loop: bool
+    ) -> None:
+        """Begin a call; `_pending.pop(ticket).arrive` ends it."""
+
+    def _describe_threads(self) -> str:
+        return ""
+
+    def _begin(
+        self,
+        function: str | FunctionAddress,
+        arguments: Sequence[object],
+        lane: int,
+        check: Callable[[PendingCall], object] | None = None,
+    ) -> PendingCall:
+        name, signature, stub, count, pointer = self._resolve(function, arguments)
+        numbers, values = [], []
+        for position, (kind, given) in enumerate(zip(signature.parameters, arguments, strict=True)):
+            is_declared = signature.fixed is None or position < signature.fixed
+            number, value = convert(self, kind, given, exact=self.exact and is_declared)
+            numbers.append(number)
             values.append(value)
-            shown.append(show(value))
-        if isinstance(function.result, Struct):
-            values.append(self.new(function.result))
-            numbers.append(address_of(values[-1]))
-        self._last_call = record = Call(self.process.board, name, tuple(shown))
-        self.context.journal.calls.append(record)
-        # The main thread must stay free to serve a callback, and a library may keep one for later.
-        on_thread |= bool(self._callbacks)
-        self._pending[ticket := next(self._tickets)] = pending = PendingCall(
-            self, record, function.result, values, on_thread
+        operands, place = tuple(map(operand_of, values)), None
+        numbers += [0] * (count - len(numbers))
+        if isinstance(signature.result, Struct):
+            values.append(self.new(signature.result))
+            numbers.append((at := place_of(values[-1])).address)
+            place = at.where
+        called, gives = None if pointer is None else ref(pointer), Source(signature.result)
+        record = Call(
+            self.process, self.process.board, name, signature, operands, gives, stub, count, called, place, lane
         )
-        self._invoke(ticket, index, numbers, on_thread, outputs)
+        self._last_call = record
+        self.context.journal.calls.append(record)
+        self._changing(record)
+        pending = PendingCall(self, record, values)
+        pending.check = check
+        if lane != self.caller.lane:
+            pending.callbacks = None
+        self.launch(pending, stub, int(pointer or 0), numbers, is_loop=False)
         return pending
 
-    def _answer_callback(self, number: int, numbers: Sequence[int]) -> int:
-        signature, function = self._callbacks[number]
-        arguments = [
-            View(self, kind, raw) if isinstance(kind, Struct) else from_number(kind, raw)
-            for kind, raw in zip(signature.parameters, numbers, strict=True)
-        ]
-        result = function(*arguments)
-        return to_number(signature.result, result) if signature.result.size else 0
+    def _resolve(
+        self, function: str | FunctionAddress, arguments: Sequence[object]
+    ) -> tuple[str, Function, int, int, int | None]:
+        """Its name, the signature of this call, the stub, how many arguments that takes, and what it is to call."""
+        pointer: int | None
+        if isinstance(function, str):
+            name, signature, pointer = function, self.abi.function(function), None
+            self._require_linked(name)
+        else:
+            found = target_of(function)
+            assert isinstance(found, Function)
+            name, signature, pointer = f"(*{function._source.name or found.name})", found, function
+        declared, given = len(signature.parameters), len(arguments)
+        if given < declared or (given > declared and signature.fixed is None):
+            raise MissingFromSdk(f"{name} takes {declared} arguments in the headers, not {given}", f"{name}/{given}")
+        if pointer is None and given == declared:
+            return name, signature, self._indexes[name], given, None
+        require_callable(name, signature := with_extras(self.abi, signature, arguments))
+        if pointer is None:
+            pointer = Constant(self._address_of(self._indexes[name]), name)
+        return name, signature, *self._stub_for(signature), pointer
 
-    def _has_returned(self, ticket: int) -> bool:
-        """Whether the result of a pending call has come, though nobody has asked for it yet."""
-        return False
+    def _require_linked(self, name: str) -> None:
+        if why := self._why_missing(name):
+            raise TypeError(f"{name} cannot be called: {why}")
+        if why is not None:
+            raise MissingFromSdk(f"no library on {self.process.board} exports {name}", name)
 
-    def give_up(self, hang: str) -> Hung:
-        self.process.kill()
-        self.hang = hang
-        return Hung(hang)
+    def _changing(self, operation: Operation, size: int = 0) -> None:
+        caller = self.caller
+        caller.output_data = b""
+        if caller.inside:
+            caller.inside.acts = True
+        super()._changing(operation, size)
 
-    def describe_end(self) -> str:
-        """Of a process that has ended: how, and in which call."""
-        calls = [call for ticket, call in self._pending.items() if not self._has_returned(ticket)]
-        running = [call for call in calls if not call.on_thread][:1] or calls[-1:]  # the main thread goes in order
-        when = f"after {self._last_call}" if self._last_call else "as it started"
-        for call in running:
-            call.record.result, when = call.record.result or "crashed", f"in {call.record}"
-        return self.process.describe_end(when)
+    def _judge_queued(self) -> None:
+        queued = self.caller.queued
+        while queued and queued[0].done:
+            pending = queued.popleft()
+            assert pending.check
+            try:
+                pending.check(pending)
+            except ProductFailure:
+                queued.clear()
+                self.process.kill()  # whatever was queued behind it has run on a false premise
+                raise
 
+    def _answer_callback(self, address: int, numbers: Sequence[int], lane: int) -> int:
+        """If the function raises, the process is ended: no made-up answer would be a fair one to the library."""
+        callback, caller = self._callbacks[address], self.caller
+        signature, outside = callback.signature, (caller.lane, caller.inside, caller.output, caller.errno)
+        caller.lane, caller.inside, caller.output = lane, callback, None
+        try:
+            with self.context.journal.muted():
+                result = callback.function(*map(self._callback_argument, signature.parameters, numbers))
+                if not signature.result.size:
+                    return 0
+                if len(callback.results) < 2:
+                    callback.results.add(result if type(result) in (int, bool, float, type(None)) else object())
+                return convert(self, signature.result, 0 if result is None else result, exact=False)[0]
+        except BaseException as error:
+            if not self.process.ended and not self.process.asked_to_end:
+                self._failure = error
+                self.process.signal("KILL")
+            raise
+        finally:
+            caller.lane, caller.inside, caller.output, caller.errno = outside
 
-def to_number(kind: CType, value: Any) -> int:
-    if isinstance(kind, Float):
-        return int.from_bytes(struct.pack(">d", value))
-    if isinstance(value, View):
-        return address_of(value)
-    if not (value is None or isinstance(value, int)):
-        raise TypeError(f"cannot pass {value!r} as {kind.name}")
-    return fitted(value or 0, kind)
+    def _callback_argument(self, kind: Any, number: int) -> Any:
+        if isinstance(kind, Struct):
+            return View(self, kind, number)
+        value = from_number(kind, number)
+        return self.traced_value(Source(kind, value)) if isinstance(kind, Pointer) else value
 
+    def _where_it_ended(self) -> tuple[Call | None, str]:
+        firsts: dict[int, Running] = {}
+        for running in list(self._pending.values()):  # a lane goes in order
+            firsts.setdefault(running.lane, running)
+        if not firsts:
+            return None, f"after {self._last_call}" if self._last_call else "as it started"
+        if len(firsts) > 1:
+            return None, f"in one of {', '.join(each.where(0, 0)[1] for each in firsts.values())}"
+        return self._crashed_in(next(iter(firsts.values())))
 
-def from_number(kind: CType, number: int) -> Any:
-    if isinstance(kind, Float):
-        return struct.unpack(">d", number.to_bytes(8))[0]
-    if isinstance(kind, Int):
-        return kind.wrap(number)
-    return number if kind.size else None
+    def _crashed_in(self, running: Running, turn: int = 0, step: int = 0) -> tuple[Call | None, str]:
+        call, text = running.where(turn, step)
+        if call and not turn:
+            call.result = call.result or "crashed"
+        return call, f"in {text}"

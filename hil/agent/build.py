@@ -1,108 +1,138 @@
-"""Compile the ABI probe and the agent with the user's compiler, against the user's headers."""
+"""All that is built for an API with the user's compiler: what its headers declare, and the agent."""
 
 import json
-import re
-import shlex
 import shutil
-import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import xxhash
 
-from hil.agent import stubs
+from hil.agent import constants, link, stubs
 from hil.agent.abi import Abi, Interface
-from hil.agent.dwarf import CONSTANT, FUNCTION, TYPE, read_abi
+from hil.agent.backtrace import Frame, Symbol
+from hil.agent.dwarf import EXTERNAL, FUNCTION, TYPE, read_abi
+from hil.agent.headers import REMEDY, SdkHeaders
+from hil.agent.type_names import BUILT_IN
 from hil.errors import ConfigError
 from hil.storage import file_hash, replacing
-from hil.toolchain import C_SOURCES, OWN_FLAGS, CompileError, Toolchain
+from hil.toolchain import C_SOURCES, PROBE_FLAGS, Toolchain
 
-_HEADER_REMEDY = "list the folders of the SDK's headers in sdk.include, and what they need in sdk.cflags"
-_LIBRARY_REMEDY = "list the folders of the SDK's libraries in sdk.lib, and what they need in sdk.libs"
-_FILE_MARKER = re.compile(r'^# \d+ "([^"]+)".*$', re.MULTILINE)
-_SIMPLE_MACRO = re.compile(r"^#define ([A-Za-z]\w*) ([\w(~'-][\w ()+*/%<>|&~^'-]*)$", re.MULTILINE)
-_PROBE_LINE = re.compile(r"^hil-probe:(\d+):", re.MULTILINE)
+_GENERATORS = [Path(__file__), *(Path(str(module.__file__)) for module in (constants, link, stubs))]
+_CONSTANTS = "constants.json"
 
 
 class AgentBuild:
     def __init__(self, toolchain: Toolchain, interface: Interface) -> None:
-        self._toolchain, self._interface = toolchain, interface
-        self._flags = [*toolchain.include_flags, *([f"-I{interface.adapter.parent}"] if interface.adapter else [])]
-        self._includes = "".join(f'#include "{header}"\n' for header in interface.headers)
+        self._toolchain, self.interface = toolchain, interface
+        self.headers = SdkHeaders(toolchain, interface)
 
     @cached_property
     def abi(self) -> Abi:
-        abi = read_abi(self.probe)
-        if self._interface.functions and not abi.functions:
+        abi = read_abi(self._probe)
+        if not abi.types or (self.interface.functions and not abi.functions):
+            example = f", such as {self.interface.functions[0]}" if self.interface.functions else ""
             raise ConfigError(
-                f"the compiled headers show none of the API's functions, such as {self._interface.functions[0]}",
+                f"the compiled headers show none of the API's functions{example}",
                 "check sdk.include, and that no option in sdk.cc or sdk.cflags removes debugging information",
             )
+        found = json.loads(self._constants.read_text())
+        abi.function_macros = set(found["macros"])
+        for name, value in found["values"].items():
+            (abi.constants if isinstance(value, int) else abi.literals)[name] = value
         return abi
-
-    @cached_property
-    def probe(self) -> Path:
-        if prebuilt := self._toolchain.prebuilt("abi"):
-            self._check_prebuilt(prebuilt.with_name("interface"))
-            return prebuilt
-        inputs: list[str | Path] = [self._expanded_headers, repr(self._interface), Path(__file__)]
-        return self._toolchain.cached("abi", inputs, self._build_probe)
 
     @cached_property
     def program(self) -> Path:
         if prebuilt := self._toolchain.prebuilt("agent"):
             return prebuilt
-        source = stubs.generate(self.abi, (*self._interface.headers, str(C_SOURCES / "agent.h")))
-        link, adapter, run = self._link_flags(), self._interface.adapter, self._toolchain.run
-        adapter_flags = [*self._flags, *(f"-D{entry}" for entry in self._interface.defines), str(adapter)]
-
-        def build(out: Path) -> None:
-            out.with_suffix(".c").write_text(source)
-            parts = [f"{out}.c", *(str(C_SOURCES / f"{name}.c") for name in ("agent", "wire", "digest"))]
-            if adapter:
-                run([*adapter_flags, "-O2", "-w", "-c", "-o", f"{out}.o"], "the API's adapter", _HEADER_REMEDY)
-                parts.append(f"{out}.o")
-            run([*OWN_FLAGS, *self._flags, "-O2", "-s", "-w", *parts, "-o", out, *link], "hil's agent", _LIBRARY_REMEDY)
-
-        inputs: list[str | Path] = [self._expanded_headers, source, repr(link), *sorted(C_SOURCES.glob("*.[ch]"))]
-        inputs += [Path(flag) for flag in link if flag.endswith(".a")]
-        inputs += [run([*adapter_flags, "-E"], "the API's adapter", _HEADER_REMEDY)] if adapter else []
-        return self._toolchain.cached("agent", inputs, build)
+        linker = link.Linker(self._toolchain, self.interface, self.headers, self.abi)
+        inputs = [*self._inputs, repr(linker.flags), *sorted(C_SOURCES.glob("*.[ch]"))]
+        inputs += link.linked_in(self._toolchain, linker.flags)
+        if self.interface.adapter:
+            inputs.append(self._toolchain.probe([*linker.adapter_flags, "-E"], "the API's adapter", REMEDY))
+        return self._toolchain.cached("agent", inputs, linker.build, companion=link.SYMBOLS)
 
     @cached_property
     def header_hashes(self) -> dict[str, str]:
         """Of the SDK's own headers that the agent was compiled against."""
         if prebuilt := self._toolchain.prebuilt("headers.json"):
             return dict(json.loads(prebuilt.read_text()))
-        return {path.name: file_hash(path) for path in sorted(self._own_headers)}
+        return {path.name: file_hash(path) for path in self.headers.own_files}
 
-    @cached_property
-    def _own_headers(self) -> dict[Path, str]:
-        """The SDK's headers, as opposed to the C library's, each with its preprocessed text."""
-        folders, wanted = self._toolchain.sdk.include, {Path(name).name for name in self._interface.headers}
-        parts, own = _FILE_MARKER.split(self._expanded_headers), dict[Path, str]()
-        for path, text in zip(map(Path, parts[1::2]), parts[2::2], strict=True):
-            if path.is_absolute() and (path.name in wanted or any(map(path.is_relative_to, folders))):
-                own[path] = own.get(path, "") + text
-        return own
+    def extension(self, source: str) -> Path:
+        """A library of more stubs."""
+        self._toolchain.require_compiler("a further type of call, or so many callbacks,")
 
-    def _own_macros(self) -> list[str]:
-        """Those that could be integers. The probe drops the rest."""
-        found = _SIMPLE_MACRO.findall("".join(self._own_headers.values()))
-        return [name for name, body in found if body.count("(") == body.count(")")]
+        def build(out: Path) -> None:
+            out.with_suffix(".c").write_text(link.with_headers(self.headers, source))
+            flags = ["-w", "-fno-lto", "-shared", "-fPIC", "-Wl,-Bsymbolic", f"{out}.c", "-o", str(out)]
+            self._toolchain.run([*self.headers.flags, *flags], "more stubs", REMEDY)
+
+        return self._toolchain.cached("stubs", [self.headers.expanded, source, C_SOURCES / "agent.h"], build)
+
+    def symbols(self, frames: Sequence[Frame]) -> dict[Frame, list[Symbol]]:
+        from hil.agent.symbols import find_symbols
+
+        return find_symbols(self._copies_of, self._toolchain.tool("addr2line"), frames)
 
     def export(self, folder: Path) -> None:
         """Write what `sdk.prebuilt` reads."""
-        for name, built in (("hub", self._toolchain.hub()), ("abi", self.probe), ("agent", self.program)):
+        built = {"hub": self._toolchain.hub(), "abi": self._probe, _CONSTANTS: self._constants, "agent": self.program}
+        for name, path in (built | {f"agent{link.SYMBOLS}": Path(f"{self.program}{link.SYMBOLS}")}).items():
             with replacing(folder / name) as partial:
-                shutil.copy(built, partial)
+                shutil.copy(path, partial)
         (folder / "headers.json").write_text(json.dumps(self.header_hashes))
         (folder / "interface").write_text(self._fingerprint())
 
+    @property
+    def _inputs(self) -> list[str | Path]:
+        return [self.headers.expanded, repr(self.interface), *_GENERATORS]
+
+    @cached_property
+    def _probe(self) -> Path:
+        if prebuilt := self._toolchain.prebuilt("abi"):
+            self._check_prebuilt(prebuilt.with_name("interface"))
+            return prebuilt
+        return self._toolchain.cached("abi", self._inputs, self._build_probe)
+
+    @cached_property
+    def _constants(self) -> Path:
+        def build(out: Path) -> None:
+            names = [*self.interface.constants, *(constants.all_names(self.headers) if self.interface.whole else ())]
+            constants.write_constants(self._toolchain, self.headers, names, out)
+
+        return self._toolchain.prebuilt(_CONSTANTS) or self._toolchain.cached("constants", self._inputs, build)
+
+    def _build_probe(self, out: Path) -> None:
+        """One missing name would stop the whole probe; only the tests that need it should suffer."""
+        interface, source = self.interface, out.with_suffix(".c")
+        lines = [f"{name} *{TYPE}{name.replace(' ', '__')};" for name in BUILT_IN]
+        lines += [f"{name} *{TYPE}{name.split()[-1]};" for name in interface.types]
+        for name in interface.functions:
+            lines.append(f"__typeof__({name}) *{FUNCTION}{name};")
+            lines.append(f"extern __typeof__({name}) {name} __attribute__((weak)); char {EXTERNAL}{name};")
+        flags = [*self.headers.flags, *PROBE_FLAGS, "-gdwarf-4", "-g2", "-w", str(source), "-o", str(out)]
+        flags += ["-fno-eliminate-unused-debug-types"] * interface.whole
+        self.headers.with_what_compiles(
+            source, lines, lambda: self._toolchain.probe(flags, "the SDK's headers", REMEDY)
+        )
+
+    def _copies_of(self, name: str) -> Iterator[Path]:
+        if not name:
+            yield Path(f"{self.program}{link.SYMBOLS}")
+            return
+        sdk, stem = self._toolchain.sdk, name.partition(".so")[0]
+        yield from (path.resolve() for path in sdk.deploy if path.name == name)
+        for folder in (*sdk.deploy, *sdk.lib):
+            yield from (path.resolve() for path in sorted(folder.glob("*.so*")) if path.name.startswith(f"{stem}.so"))
+        if found := self._toolchain.library(name):
+            yield found.resolve()
+
     def _fingerprint(self) -> str:
         sources = b"".join(path.read_bytes() for path in (*sorted(C_SOURCES.glob("*.[ch]")), Path(stubs.__file__)))
-        return xxhash.xxh64_hexdigest(sources + repr(replace(self._interface, adapter=None)).encode())
+        return xxhash.xxh64_hexdigest(sources + repr(replace(self.interface, adapter=None)).encode())
 
     def _check_prebuilt(self, stamp: Path) -> None:
         if not stamp.is_file() or stamp.read_text() != self._fingerprint():
@@ -110,51 +140,3 @@ class AgentBuild:
                 f"{stamp.parent} was built for another API, or by another version of hil",
                 "run `hil agent --out FOLDER` again on the host with the compiler",
             )
-
-    @cached_property
-    def _expanded_headers(self) -> str:
-        """With their macros, and wherever they were found: the key of both caches."""
-        with tempfile.TemporaryDirectory() as scratch:
-            (source := Path(scratch) / "headers.c").write_text(self._includes)
-            flags = [*OWN_FLAGS, *self._flags, "-E", "-dD", str(source)]
-            return self._toolchain.run(flags, "the SDK's headers", _HEADER_REMEDY).replace(scratch, "")
-
-    def _build_probe(self, out: Path) -> None:
-        interface = self._interface
-        lines = [f"__typeof__({name}) *{FUNCTION}{name};" for name in interface.functions]
-        lines += [f"{name} *{TYPE}{name.split()[-1]};" for name in interface.types]
-        constants = dict.fromkeys([*interface.constants, *(self._own_macros() if interface.whole else ())])
-        lines += [f"enum {{ hil_value_{name} = {name} }} {CONSTANT}{name};" for name in constants]
-        flags = [*OWN_FLAGS, *self._flags, "-gdwarf-4", "-fno-lto", "-w", "-shared", "-fPIC", "-nostdlib"]
-        flags += ["-fno-eliminate-unused-debug-types"] * interface.whole
-        while True:
-            out.with_suffix(".c").write_text(self._includes + '#line 1 "hil-probe"\n' + "\n".join(lines) + "\n")
-            try:
-                arguments = [*flags, f"{out}.c", "-o", str(out)]
-                self._toolchain.run(arguments, "the SDK's headers", _HEADER_REMEDY, keep_symbols=True)
-                return
-            except CompileError as error:
-                # One missing name stops the whole probe; only the tests that need it should suffer.
-                named = {int(number) - 1 for number in _PROBE_LINE.findall(error.output)}
-                if not any(lines[number] for number in named if number < len(lines)):
-                    raise
-                lines = ["" if number in named else line for number, line in enumerate(lines)]
-
-    def _link_flags(self) -> list[str]:
-        sdk = self._toolchain.sdk
-        # The stubs' references are weak, so the linker must be told to keep libraries that seem unused.
-        flags = ["-Wl,--no-as-needed", "-Wl,--allow-shlib-undefined"]
-        for folder in sdk.lib:
-            flags += [f"-L{folder}", f"-Wl,-rpath-link,{folder}"]
-        for name in self._interface.libraries:
-            found = [
-                path for kind in ("so", "a") for folder in sdk.lib if (path := folder / f"lib{name}.{kind}").exists()
-            ]
-            if found and found[0].suffix == ".a":
-                flags += ["-Wl,--whole-archive", str(found[0]), "-Wl,--no-whole-archive"]
-            else:
-                flags.append(f"-l{name}")
-        for word in (word for line in sdk.libs for word in shlex.split(line)):
-            is_name = not word.startswith("-") and not re.search(r"/|\.(a|o|so[.\d]*)$", word)
-            flags.append(f"-l{word}" if is_name else str(self._toolchain.folder / word) if word[0] != "-" else word)
-        return [*flags, "-pthread", "-Wl,--as-needed", "-lrt"]

@@ -7,10 +7,11 @@ from elftools.dwarf.die import DIE
 from elftools.elf.elffile import ELFFile
 
 from hil.agent.abi import VOID, Abi, CType, Float, Function, Int, Member, Pointer, Struct, array
+from hil.agent.type_names import BUILT_IN
 
-FUNCTION, TYPE, CONSTANT = "hil_function_", "hil_type_", "hil_constant_"
-_FLOAT_ENCODING, _SIGNED_ENCODINGS = 4, (5, 6)  # DW_ATE_*
-_NAMED_TYPES = ("DW_TAG_typedef", "DW_TAG_base_type", "DW_TAG_structure_type", "DW_TAG_union_type")
+FUNCTION, EXTERNAL, TYPE = "hil_function_", "hil_external_", "hil_type_"
+_FLOAT_ENCODING, _SIGNED_ENCODINGS, _UNSIGNED_ENCODINGS = 4, (5, 6), (2, 7, 8, 16)  # DW_ATE_*
+_TAGS = {"DW_TAG_structure_type": "struct", "DW_TAG_union_type": "union", "DW_TAG_enumeration_type": "enum"}
 _QUALIFIERS = ("DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_restrict_type", "DW_TAG_atomic_type")
 
 
@@ -22,7 +23,7 @@ def read_abi(probe: Path) -> Abi:
             for entry in unit.get_top_DIE().iter_children():
                 reader.read_variable(entry)
                 reader.read_type(entry)
-        reader.add_named_types()
+        reader.finish()
     return reader.abi
 
 
@@ -35,20 +36,30 @@ def _name(entry: DIE) -> str:
     return bytes(_value(entry, "name", b"")).decode()
 
 
+def _pointed_to(pointer: DIE) -> tuple[bool, str]:
+    """Whether it is const, and its typedef if it has one."""
+    is_const, entry = False, pointer
+    while "DW_AT_type" in entry.attributes and (entry := entry.get_DIE_from_attribute("DW_AT_type")).tag in _QUALIFIERS:
+        is_const |= entry.tag == "DW_TAG_const_type"
+    return is_const, _name(entry) if entry.tag == "DW_TAG_typedef" else ""
+
+
 class _Reader:
     def __init__(self, abi: Abi) -> None:
         self.abi = abi
         self._known: dict[int, CType] = {}
         self._named: list[DIE] = []
+        self._external: set[str] = set()
 
     def read_variable(self, entry: DIE) -> None:
         if entry.tag != "DW_TAG_variable" or not (name := _name(entry)).startswith("hil_"):
             return
         kind = self._type_of(entry)
-        if isinstance(kind, Int) and name.startswith(CONSTANT):
-            self.abi.constants[name.removeprefix(CONSTANT)] = next(iter(kind.values.values()))
+        if name.startswith(EXTERNAL):
+            self._external.add(name.removeprefix(EXTERNAL))
         elif isinstance(kind, Pointer) and name.startswith(TYPE):
-            self.abi.types[name.removeprefix(TYPE)] = kind.target
+            spelling = name.removeprefix(TYPE)
+            self.abi.types[spaced if (spaced := spelling.replace("__", " ")) in BUILT_IN else spelling] = kind.target
         elif isinstance(kind, Pointer) and isinstance(kind.target, Function):
             self.abi.functions[name.removeprefix(FUNCTION)] = kind.target
 
@@ -56,15 +67,17 @@ class _Reader:
         """The probe holds only the types that it uses, unless it was compiled to keep them all."""
         if entry.tag == "DW_TAG_enumeration_type":
             for child in entry.iter_children():
-                if not _name(child).startswith("hil_"):
-                    self.abi.constants.setdefault(_name(child), _value(child, "const_value"))
-        if entry.tag in _NAMED_TYPES and _name(entry):
+                self.abi.constants.setdefault(_name(child), _value(child, "const_value"))
+        if (entry.tag == "DW_TAG_typedef" or entry.tag in _TAGS) and _name(entry):
             self._named.append(entry)
 
-    def add_named_types(self) -> None:
-        """Last, and typedefs first, so that a struct is called what the headers call it."""
+    def finish(self) -> None:
+        """Named types come last, and typedefs first, so that a struct is called what the headers call it."""
         for entry in sorted(self._named, key=lambda entry: entry.tag != "DW_TAG_typedef"):
-            self.abi.types.setdefault(_name(entry), self._type(entry))
+            self.abi.types.setdefault(_name(entry), kind := self._type(entry))
+            if entry.tag in _TAGS:
+                self.abi.tags[f"{_TAGS[entry.tag]} {_name(entry)}"] = kind
+        self.abi.inline = self.abi.functions.keys() - self._external
 
     def _type_of(self, user: DIE, alias: str = "") -> CType:
         if "DW_AT_type" not in user.attributes:
@@ -73,7 +86,9 @@ class _Reader:
 
     def _type(self, entry: DIE, alias: str = "") -> CType:
         if entry.tag == "DW_TAG_typedef":
-            return self._type_of(entry, _name(entry))
+            kind = self._type_of(entry, _name(entry))
+            kind.alignment = max(kind.alignment, _value(entry, "alignment", 0))
+            return kind
         if entry.tag in _QUALIFIERS:
             return self._type_of(entry, alias)
         if entry.offset not in self._known:
@@ -85,41 +100,47 @@ class _Reader:
         children = list(entry.iter_children())
         if kind == "base" and _value(entry, "encoding") == _FLOAT_ENCODING:
             return Float(_name(entry), size)
-        if kind == "base":
+        if kind == "base" and _value(entry, "encoding") in (*_SIGNED_ENCODINGS, *_UNSIGNED_ENCODINGS):
             return Int(_name(entry), size, _value(entry, "encoding") in _SIGNED_ENCODINGS)
         if kind == "pointer":
-            target = self._type_of(entry)
-            return Pointer(f"{target.name} *", self.abi.pointer_size, target)
+            target, (is_const, target_name) = self._type_of(entry), _pointed_to(entry)
+            return Pointer(f"{target.name} *", self.abi.pointer_size, target, is_const, target_name)
         if kind == "enumeration":
             values = {_name(child): _value(child, "const_value") for child in children}
             return Int(alias or f"enum {_name(entry)}", size, min(values.values(), default=0) < 0, values)
         if kind == "subroutine":
             parameters = [self._type_of(child) for child in children if child.tag == "DW_TAG_formal_parameter"]
-            return Function(alias or "function", 0, self._type_of(entry), parameters)
-        if kind == "array":
+            fixed = len(parameters) if len(children) > len(parameters) else None
+            return Function(alias or "function", 0, self._type_of(entry), parameters, fixed)
+        if kind == "array" and not _value(entry, "GNU_vector"):
             item = self._type_of(entry)
             for bound in reversed(children):
                 item = array(item, _value(bound, "count", _value(bound, "upper_bound", -1) + 1))
             return item
+        if kind == "array":
+            count = _value(children[0], "count", _value(children[0], "upper_bound", -1) + 1)
+            return CType(alias or "vector", count * self._type_of(entry).size)
         if kind in ("structure", "union"):
             struct = Struct(alias or f"{'union' if kind == 'union' else 'struct'} {_name(entry)}", size)
+            struct.alignment = _value(entry, "alignment", 0)
             self._known[entry.offset] = struct  # before its members, which may point back at it
             for child in children:
                 if child.tag == "DW_TAG_member":
                     self._add_member(struct, child)
             return struct
-        return CType(alias or _name(entry), size)
+        return CType(_name(entry) or alias, size)
 
     def _add_member(self, struct: Struct, entry: DIE) -> None:
         kind, offset = self._type_of(entry), _value(entry, "data_member_location", 0)
+        struct.alignment = max(struct.alignment, kind.alignment, _value(entry, "alignment", 0))
         if width := _value(entry, "bit_size"):
-            unit = 8 * kind.size
-            if (first := _value(entry, "data_bit_offset")) is None:  # counted from the top bit of its unit
-                lowest = unit - _value(entry, "bit_offset") - width
-            else:
-                offset = first // unit * kind.size
-                lowest = first % unit if self.abi.byteorder == "little" else unit - first % unit - width
-            struct.members[_name(entry)] = Member(kind, offset, (lowest, width))
+            is_little = self.abi.byteorder == "little"
+            if (first := _value(entry, "data_bit_offset")) is None:
+                # From the top bit of its unit. It is negative if a packed field sticks out of that.
+                above = (_value(entry, "bit_offset") + 2**63) % 2**64 - 2**63
+                first = 8 * offset + (8 * _value(entry, "byte_size", kind.size) - above - width if is_little else above)
+            lowest = first % 8 if is_little else -(first + width) % 8
+            struct.members[_name(entry)] = Member(kind, first // 8, (lowest, width))
         elif _name(entry):
             struct.members[_name(entry)] = Member(kind, offset)
         elif isinstance(kind, Struct):  # an unnamed struct or union lends its members

@@ -1,34 +1,18 @@
-"""What one test did: its C calls, and what it recorded and measured."""
+"""What one test did: its operations, and what it recorded and measured."""
 
-import time
-from collections.abc import Callable
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from hil.agent.view import show
+from hil.agent.operations import Call, Inspect, Operation, Read, Wait, show
+from hil.clock import Clock
 
-
-@dataclass(slots=True)
-class Call:
-    board: str
-    function: str
-    arguments: tuple[str, ...]
-    began: float = field(default_factory=time.time)
-    result: str | None = None
-    """None until it returns."""
-    succeeded: bool = False
-    """Whether it returned 0 or nothing."""
-    started_at: float = field(default_factory=time.monotonic)
-    seconds: float = 0
-    """On the board's clock."""
-    helper: bool = False
-    """Whether it only serves the calls under test, as an allocation does."""
-
-    def __str__(self) -> str:
-        return f"{self.function}({', '.join(self.arguments)})"
-
-
-def mismatch(call: Call, expected: str) -> str:
-    return f"{call}\n  expected: {expected}\n  got:      {call.result}"
+KEPT_CALLS = 300
+_LATEST, _ALL = (2_000, 16 * 2**20), (500_000, 512 * 2**20)
+"""How many operations are kept, and how many bytes of their data."""
+_SHORTEST_WAIT = 0.05
 
 
 @dataclass(frozen=True)
@@ -40,14 +24,82 @@ class Measurement:
     high: float | None = None
 
 
-@dataclass
+class _Captures(threading.local):
+    def __init__(self) -> None:
+        self.lists: list[list[Operation]] = []
+        self.is_muted = False
+
+
 class Journal:
-    calls: list[Call] = field(default_factory=list)
-    observations: dict[str, str] = field(default_factory=dict)
-    """Behaviour on which the document is silent."""
-    measurements: list[Measurement] = field(default_factory=list)
-    codes: set[str] = field(default_factory=set)
-    """The return codes seen, by name."""
+    def __init__(self, clock: Clock | None = None) -> None:
+        """With a clock, it keeps far more, and the waits between them: enough to make a program from."""
+        self._clock = clock
+        count, self._most_bytes = _ALL if clock else _LATEST
+        self.operations: deque[Operation] = deque(maxlen=count)
+        self.recorded = 0
+        """More than there are `operations`, once the first have been dropped."""
+        self.calls: deque[Call] = deque(maxlen=KEPT_CALLS)
+        self.observations: dict[str, str] = {}
+        """Behaviour on which the document is silent."""
+        self.measurements: list[Measurement] = []
+        self.codes: set[str] = set()
+        """The return codes seen, by name."""
+        self._captures, self._bytes = _Captures(), 0
+        self._active_at, self._idle = clock.now() if clock else 0.0, 0.0
+
+    @property
+    def keeps_all(self) -> bool:
+        return self._clock is not None
+
+    def record(self, operation: Operation, size: int = 0) -> None:
+        """`size` is that of the data which it keeps alive."""
+        if (captures := self._captures).is_muted:
+            return
+        if self._clock:
+            self._note_any_wait(operation, self._clock.now())
+        self._bytes += size
+        if self._bytes > self._most_bytes:
+            self.operations.clear()
+            self._bytes = size
+        self.operations.append(operation)
+        self.recorded += 1
+        for captured in captures.lists:
+            captured.append(operation)
+
+    def latest_calls(self) -> list[Call]:
+        """A copy, since another thread may be adding to them."""
+        return list(self.calls.copy())
+
+    def end_of_work(self) -> None:
+        """The time since the last operation was the board's, and no wait of the test's."""
+        if self._clock:
+            self._active_at = self._clock.now()
+
+    @contextmanager
+    def capturing(self) -> Iterator[list[Operation]]:
+        """What this thread does in the block."""
+        self._captures.lists.append(captured := list[Operation]())
+        try:
+            yield captured
+        finally:
+            self._captures.lists.pop()
+
+    @contextmanager
+    def muted(self) -> Iterator[None]:
+        """For what this thread does that is no step of the test: hil's own looks, and the inside of a callback."""
+        before, self._captures.is_muted = self._captures.is_muted, True
+        try:
+            yield
+        finally:
+            self._captures.is_muted = before
+
+    def _note_any_wait(self, operation: Operation, now: float) -> None:
+        self._idle, self._active_at = self._idle + now - self._active_at, now
+        if isinstance(operation, (Call, Read, Inspect)) and self._idle >= _SHORTEST_WAIT:
+            self.operations.append(Wait(operation.process, self._idle))
+            self.recorded, self._idle = self.recorded + 1, 0
+        elif isinstance(operation, Call):
+            self._idle = 0
 
 
 @dataclass
@@ -55,7 +107,12 @@ class CallContext:
     """What all the agents of a bench share."""
 
     call_timeout: float
+    clock: Clock
+    keeps_all: bool = False
     journal: Journal = field(default_factory=Journal)
+
+    def begin_journal(self) -> None:
+        self.journal = Journal(self.clock if self.keeps_all else None)
 
 
 NameResult = Callable[[str, object], str]

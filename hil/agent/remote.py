@@ -1,182 +1,262 @@
-"""The agent on a real board. Requests that need no answer wait, and go with the next one that does."""
+"""The agent on a real board."""
 
 import os
+import threading
 import time
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
-from hil.agent.abi import Abi
-from hil.agent.base import Agent, Crashed, PendingCall
+from hil.agent import stubs
+from hil.agent.abi import Abi, Function
+from hil.agent.backtrace import Stacks, Symbols
+from hil.agent.base import Agent
+from hil.agent.channel import CHUNK, Channel, Reply
 from hil.agent.journal import CallContext
+from hil.agent.memory import Range
+from hil.agent.operations import Call
 from hil.agent.pattern import Pattern
-from hil.agent.view import View, address_of, type_of
+from hil.agent.pending import Running
+from hil.agent.protocol import Op
 from hil.board.hub_session import HubProcess
-from hil.errors import LabError
-from hil.transport.wire import Message, encode
+from hil.errors import ConfigError, LabError
+from hil.transport.wire import Decoder, Message
 
-REPLY, RESERVE, WRITE, FILL, LOAD, READ, SUM, CALL, CALL_ON_THREAD, RETURNED, CALLBACK, ANSWER, EXIT = range(13)
-_CHUNK = 32768
-_SMALL_OUTPUT = 64  # fetched with the call's result: cheaper than another round trip, even on a console
 _RESERVE = 256 * 1024
+_SMALL_OUTPUT = 256  # beyond this, reading only what is needed is cheaper on a console
+_STACKS_TIME = 4.0  # of silence
 
 
 class RemoteAgent(Agent):
-    def __init__(self, abi: Abi, process: HubProcess, context: CallContext) -> None:
+    def __init__(
+        self, abi: Abi, process: HubProcess, context: CallContext, symbols: Symbols, deploy: Callable[[str, int], str]
+    ) -> None:
+        """`deploy` builds C source as the n-th extra library of a process, and returns its path on the board."""
         super().__init__(abi, process, context)
-        self._job = process.job
-        self._unsent = bytearray()
-        self._run_address, self._run = 0, bytearray()  # neighbouring writes, joined
-        self._replies: deque[Message] = deque()
-        self._prefetching: deque[int] = deque()
-        self._prefetched: dict[int, bytes] = {}
-        self._missing: set[int] = set()
-        self._stubs_address = 0
+        self._job, self._deploy = process.job, deploy
+        self._channel = Channel(process.job, self._take)
+        self._stacks = Stacks(symbols)
+        self._missing: dict[int, str] = {}
+        self._addresses: dict[int, int] = {}
+        self._table, self._table_lock = stubs.Table(abi), threading.Lock()
+        self._listener: threading.Thread | None = None
 
     def await_greeting(self) -> None:
         """Before anything else. Raises Crashed if the process does not get as far as `main`."""
-        (start, size, self._stubs_address), missing = self._reply()[1:]
-        self._next, self._end = start + -start % 16, start + size
-        self._missing = {int.from_bytes(missing[at : at + 2], "little") for at in range(0, len(missing), 2)}
+        _, (start, size, error), missing = self._reply(self._channel.greeting)
+        if error:
+            raise self._no_thread(error)
+        self.heap.start_with(start, start + size)
+        self._missing = {index: why.decode(errors="replace") for _, (index,), why in Decoder().feed(missing)}
 
     def function_addresses(self) -> dict[str, int]:
-        """Where the loader has bound each function. See HilStub in hil/c/agent.h."""
-        size = self.abi.pointer_size
-        targets = self.read_many([(self._stubs_address + (2 * at + 1) * size, size) for at in self._indexes.values()])
-        addresses = (int.from_bytes(target, self.abi.byteorder) for target in targets)
-        return dict(zip(self._indexes, addresses, strict=True))
+        """Where the loader has bound each function."""
+        replies = {name: self._channel.ask(Op.TARGET, (index,)) for name, index in self._indexes.items()}
+        return {name: self._reply(reply)[1][0] for name, reply in replies.items()}
 
-    def write(self, address: int, data: bytes) -> None:
-        self._prefetched.clear()
-        for start in range(0, len(data), _CHUNK):
-            if address + start != self._run_address + len(self._run):
-                self._end_run()
-                self._run_address = address + start
-            self._run += data[start : start + _CHUNK]
-            if len(self._run) + len(self._unsent) >= _CHUNK:
-                self.checksum(address, 0)  # paces a long write, so that it eats no later call's deadline
+    def exit(self) -> None:
+        self.process.asked_to_end = True
+        self._channel.tell(Op.EXIT, ())
+        self._channel.flush()
+        if not self.process.ended_within(timeout := self.context.call_timeout):
+            raise self.give_up(f"the process on {self.process.board} did not exit within {timeout:g} s")
 
-    def read_many(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
-        found = [self._recall(address, size) for address, size in ranges]
-        pieces = [
-            (index, address + start, min(_CHUNK, size - start))
-            for index, (address, size) in enumerate(ranges)
-            if found[index] is None
-            for start in range(0, size, _CHUNK)
+    def wait_for(self, running: Running, timeout: float) -> bool:
+        """A loop's progress starts the time afresh, and what the test spends in callbacks does not count."""
+        deadline, signs = time.monotonic() + timeout, running.signs_of_life
+        while not running.done:
+            news = self._wait(
+                lambda signs=signs: running.done or running.callbacks or running.signs_of_life != signs,  # type: ignore[misc]
+                deadline - time.monotonic(),
+            )
+            if running.callbacks:
+                begun = time.monotonic()
+                try:
+                    self._serve_callback(running.callbacks.popleft())
+                except BaseException:
+                    self._is_failure_told = True
+                    raise
+                deadline += time.monotonic() - begun
+            elif running.signs_of_life != signs:
+                deadline, signs = time.monotonic() + timeout, running.signs_of_life
+            if not running.done and (not news or time.monotonic() > deadline):
+                return False
+        return True
+
+    def describe_end(self) -> str:
+        return super().describe_end() + self._stacks.describe_crash()
+
+    def _write(self, address: int, data: bytes) -> None:
+        for start in range(0, len(data), CHUNK):
+            if self._channel.write(address + start, data[start : start + CHUNK]) >= CHUNK:
+                self._checksums([(address, 0)])  # paces a long write, so that it eats no later call's deadline
+
+    def _read_many(self, ranges: Sequence[Range]) -> list[bytes]:
+        output, data = self.caller.output, self.caller.output_data
+        if output and data and all(0 <= start - output.address <= len(data) - size for start, size in ranges):
+            return [data[start - output.address :][:size] for start, size in ranges]
+        asked = [
+            [self._channel.ask(Op.READ, (start + at, min(CHUNK, size - at))) for at in range(0, size, CHUNK)]
+            for start, size in ranges
         ]
-        for _, address, size in pieces:
-            self._request(READ, (address, size))
-        parts: list[list[bytes]] = [[data or b""] for data in found]
-        for index, _, _ in pieces:
-            parts[index].append(self._reply()[2])
-        return [b"".join(part) for part in parts]
+        return [b"".join([self._reply(piece)[2] for piece in pieces]) for pieces in asked]
 
-    def fill(self, address: int, size: int, pattern: Pattern | None = None) -> None:
-        self._prefetched.clear()
+    def bytes_at(self, address: int, limit: int) -> bytes:
+        text = bytearray()
+        while (wanted := min(CHUNK, limit - len(text))) > 0:
+            text += (piece := self._reply(self._channel.ask(Op.TEXT, (address + len(text), wanted)))[2])
+            if len(piece) < wanted:
+                break
+        return bytes(text)
+
+    def _fill(self, address: int, size: int, pattern: Pattern | None) -> None:
         parts = pattern.parts if pattern else ()
-        self._request(FILL, (address, size, *map(len, parts)), b"".join(parts))
+        self._channel.tell(Op.FILL, (address, size, *map(len, parts)), b"".join(parts))
 
-    def load(self, address: int, size: int, path: str, offset: int = 0) -> int:
-        self._prefetched.clear()
-        self._request(LOAD, (address, size, offset), path.encode())
-        copied, error = self._reply(self.context.call_timeout + size / 2**20)[1]
+    def _load(self, address: int, size: int, path: str, offset: int) -> int:
+        copied, error = self._reply(self._channel.ask(Op.LOAD, (address, size, offset), path.encode()), size)[1]
         if error:
             raise LabError(f"cannot read {path}: {os.strerror(error)}", board=self.process.board)
         return copied
 
-    def checksums(self, ranges: Sequence[tuple[int, int]]) -> list[int]:
-        for address, size in ranges:
-            self._request(SUM, (address, size))
-        return [self._reply(self.context.call_timeout + size / 2**20)[1][0] for _, size in ranges]
-
-    def exit(self) -> None:
-        self.process.asked_to_end = True
-        self._request(EXIT, ())
-        self._flush()
-        if not self.process.ended_within(self.context.call_timeout):
-            raise self.give_up(
-                f"the process on {self.process.board} did not exit within {self.context.call_timeout:g} s"
-            )
+    def _checksums(self, ranges: Sequence[Range]) -> list[int]:
+        asked = [(self._channel.ask(Op.SUM, each), each[1]) for each in ranges]
+        return [self._reply(reply, size)[1][0] for reply, size in asked]
 
     def _reserve(self, size: int) -> tuple[int, int]:
-        size = max(size + 16, _RESERVE)
-        self._request(RESERVE, (size,))
-        if not (start := self._reply()[1][0]):
+        size = max(size, _RESERVE)
+        is_possible = size < 1 << 8 * self.abi.pointer_size - 1
+        if not (start := is_possible and self._reply(self._channel.ask(Op.RESERVE, (size,)))[1][0]):
             raise MemoryError(f"{self.process.board} cannot allocate {size:,} bytes")
-        return start + -start % 16, start + size
+        return start, start + size
 
-    def _has_returned(self, ticket: int) -> bool:
-        return any(op == RETURNED and numbers[0] == ticket for op, numbers, _ in self._job.inbox)
+    def _why_missing(self, function: str) -> str | None:
+        return self._missing.get(self._indexes[function])
 
-    def _is_linked(self, index: int) -> bool:
-        return index not in self._missing
+    def _address_of(self, stub: int) -> int:
+        if stub not in self._addresses:
+            self._addresses[stub] = self._reply(self._channel.ask(Op.TARGET, (stub,)))[1][0]
+        return self._addresses[stub]
 
-    def _invoke(self, ticket: int, index: int, numbers: list[int], on_thread: bool, outputs: list[View]) -> None:
-        self._prefetched.clear()
-        self._request(CALL_ON_THREAD if on_thread else CALL, (ticket, index, *numbers))
-        if not self._holding and not any(call.on_thread for call in self._pending.values()):
-            for view in outputs:
-                if 0 < (size := type_of(view).size) <= _SMALL_OUTPUT:
-                    self._request(READ, (address_of(view), size))
-                    self._prefetching.append(address_of(view))
-        if not self._holding:
-            self._flush()
+    def _stub_for(self, signature: Function) -> tuple[int, int]:
+        with self._table_lock:
+            if not self._table.caller(signature):
+                self._extend(signature, 0)
+            found = self._table.caller(signature)
+        assert found
+        return found
 
-    def _await(self, call: PendingCall, timeout: float) -> bool:
-        self._flush()
-        deadline = time.monotonic() + timeout
-        while not call.done or self._prefetching:
-            if not self._handle_one(deadline - time.monotonic()):
-                # Only a board that answers makes it the call's fault; and its answer may bring the result.
-                self._job.hub.sync()
-                while self._handle_one(0):
-                    pass
-                break
-        return call.done
+    def _new_callback(self, signature: Function) -> int:
+        with self._table_lock:
+            if not self._table.has_callback(signature):
+                self._extend(signature, stubs.MORE_CALLBACKS)
+            stub = self._table.take_callback(signature)
+            if not self._listener:
+                self._listener = threading.Thread(target=self._listen, name="hil callbacks", daemon=True)
+                self._listener.start()
+        return self._address_of(stub)
 
-    def _recall(self, address: int, size: int) -> bytes | None:
-        for start, data in self._prefetched.items():
-            if start <= address and address + size <= start + len(data):
-                return data[address - start :][:size]
-        return None
+    def _extend(self, signature: Function, callbacks: int) -> None:
+        with self.context.journal.muted():
+            path = self._deploy(stubs.extension(signature, callbacks), self._table.extensions)
+        if problem := self._reply(self._channel.ask(Op.OPEN, (), path.encode()))[2]:
+            cause = f"cannot load more stubs: {problem.decode(errors='replace')}"
+            raise ConfigError(cause, "leave -static out of sdk.cflags", board=self.process.board)
+        self._table.extend(signature, callbacks)
 
-    def _end_run(self) -> None:
-        if self._run:
-            self._unsent += encode(WRITE, (self._run_address,), bytes(self._run))
-            self._run.clear()
+    def _invoke(
+        self, ticket: int, running: Running, stub: int, target: int, numbers: Sequence[int], *, is_loop: bool
+    ) -> None:
+        caller, holds = self.caller, bool(getattr(running, "check", None))
+        while self._ended_lanes:
+            with suppress(IndexError):  # another thread has taken it
+                self._channel.tell(Op.ANSWER, (0, self._ended_lanes.popleft()))
+        at = caller.output
+        output = (at.address, at.size) if at and at.size <= _SMALL_OUTPUT and not (holds or is_loop) else (0, 0)
+        head = (ticket, running.lane, holds, caller.errno, *output, stub, target)
+        self._channel.tell(Op.REPEAT if is_loop else Op.CALL, (*head, *numbers))
+        if running.lane != caller.lane:
+            self._channel.tell(Op.ANSWER, (0, running.lane))
+        if not caller.holds_back:
+            self._channel.flush()
 
-    def _request(self, op: int, numbers: Sequence[int], blob: bytes = b"") -> None:
-        self._end_run()
-        self._unsent += encode(op, numbers, blob)
+    def _reply(self, reply: Reply, size: int = 0) -> Message:
+        """`size` is how many bytes the board has to work through."""
+        if not self._wait(lambda: reply, self.context.call_timeout + size / 2**20):
+            raise self.give_up(f"the process on {self.process.board} stopped answering after {self._last_call}")
+        return reply[0]
 
-    def _flush(self) -> None:
-        for start in range(0, len(self._unsent), 4 * _CHUNK):
-            self._job.send(bytes(self._unsent[start : start + 4 * _CHUNK]))
-        self._unsent.clear()
+    def _wait(self, condition: Callable[[], object], timeout: float) -> bool:
+        def has_news() -> object:
+            has_ended = self._job.status is not None  # first, so that all that it said before is then taken in
+            self._channel.take_in()
+            return has_ended or self._failure or condition()
 
-    def _reply(self, timeout: float | None = None) -> Message:
-        self._flush()
-        while not self._replies:
-            if not self._handle_one(timeout or self.context.call_timeout):
-                self._job.hub.sync()
-                if not self._handle_one(0):
-                    raise self.give_up(f"the process on {self.process.board} stopped answering after {self._last_call}")
-        return self._replies.popleft()
+        self._channel.flush()
+        if not self._job.wait(has_news, timeout):
+            self._job.hub.sync()  # only a board that answers makes it the call's fault; and it may bring the result
+            has_news()
+        self.context.journal.end_of_work()
+        self._judge_queued()
+        if self._failure or (self._job.status is not None and not condition()):
+            raise self.ended()
+        return bool(condition())
 
-    def _handle_one(self, timeout: float) -> bool:
-        if (message := self._job.receive(timeout)) is None:
-            if self._job.status is not None:
-                raise Crashed(self.describe_end())
-            return False
+    def _take(self, message: Message) -> None:
+        """On whichever thread is reading, so it runs none of the test's code."""
         op, numbers, blob = message
-        if op == RETURNED:
-            if blob:
-                raise LabError(f"cannot start a thread: {blob.decode(errors='replace')}", board=self.process.board)
-            self._pending.pop(numbers[0]).finish(numbers[1], numbers[2] / 1e6)
-        elif op == CALLBACK:
-            self._request(ANSWER, (self._answer_callback(numbers[0], numbers[1:]),))
-            self._flush()
-        elif self._prefetching:
-            self._prefetched[self._prefetching.popleft()] = blob
+        if op == Op.RETURNED:
+            running = self._pending.pop(numbers[0])
+            running.errno, running.output = numbers[3], blob
+            running.arrive(numbers[1], numbers[2] / 1e6)
+        elif op == Op.CALLBACK:
+            if (outer := self._pending.get(numbers[1])) and outer.callbacks is not None:
+                outer.callbacks.append(numbers)
+            else:
+                threading.Thread(target=self._serve_stray_callback, args=(numbers,), daemon=True).start()
+        elif op == Op.PROGRESS:
+            self._pending[numbers[0]].signs_of_life += 1
+        elif op == Op.NO_THREAD:
+            self._failure = self._no_thread(numbers[1])
         else:
-            self._replies.append(message)
-        return True
+            self._stacks.take(message)
+
+    def _serve_callback(self, numbers: Sequence[int]) -> None:
+        lane, _, address, *arguments = numbers
+        self._channel.tell(Op.ANSWER, (self._answer_callback(address, arguments, lane), lane))
+        self._channel.flush()
+
+    def _serve_stray_callback(self, numbers: Sequence[int]) -> None:
+        with suppress(BaseException):  # the test gets it from its next call
+            self._serve_callback(numbers)
+
+    def _listen(self) -> None:
+        """For callbacks from the library's own threads, which may come while the test waits for something else."""
+        with suppress(LabError):
+            while not self.process.ended:
+                self._job.wait(lambda: self._channel.take_in() or self.process.ended, 0.2)  # type: ignore[func-returns-value]
+
+    def _describe_threads(self) -> str:
+        with suppress(LabError):
+            self._channel.tell(Op.STACKS, ())
+            self._channel.flush()
+            while not self._stacks.is_complete and self._job.wait(lambda: self._job.inbox, _STACKS_TIME):
+                self._channel.take_in()
+        return self._stacks.describe_all(self._name_the_call)
+
+    def _name_the_call(self, ticket: int, turn: int, step: int) -> str:
+        running = self._pending.get(ticket)
+        return running.where(turn, step)[1] if running else ""
+
+    def _where_it_ended(self) -> tuple[Call | None, str]:
+        self._channel.take_in()
+        if not (thread := self._stacks.crashed):
+            return super()._where_it_ended()
+        if running := self._pending.get(thread.ticket):
+            return self._crashed_in(running, thread.turn, thread.step)
+        calls = [each.where(0, 0) for each in list(self._pending.values())]
+        if not calls:
+            return super()._where_it_ended()
+        return calls[0][0], f"in another thread, during {', '.join(text for _, text in calls)}"
+
+    def _no_thread(self, error: int) -> LabError:
+        return LabError(f"cannot start a thread: {os.strerror(error)}", board=self.process.board)

@@ -2,37 +2,75 @@
 
 from __future__ import annotations
 
-import struct
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any
 
-from hil.agent.abi import Abi, Array, CType, Float, Int, Pointer, Struct
+from hil.agent.abi import Abi, Array, CType, Float, Pointer, Struct, is_byte
+from hil.agent.operations import SHOWN_FIELDS, Callback, Object, Operand, Where, show
+from hil.agent.scalars import decode, encode_real, fitted
+from hil.agent.traced import Ref, Source, Traced, ref, source_of, traced
 
-_FLOATS = {2: "e", 4: "f", 8: "d"}
-_SHOWN_FIELDS = 10
+LONGEST_TEXT = 64 * 2**20
 _COMPOUND = (Struct, Array)
 
 
-class Memory(Protocol):
-    abi: Abi
+class Memory(ABC):
+    """A process's memory, as plain numbers and bytes."""
 
+    abi: Abi
+    exact = False
+    """Whether a number must fit the signedness of its type, too."""
+
+    @abstractmethod
     def read(self, address: int, size: int) -> bytes: ...
 
+    @abstractmethod
     def write(self, address: int, data: bytes) -> None: ...
 
-    def pointer_to(self, value: object) -> object:
-        """A View for text or bytes, which get a copy in this memory. Other values are returned as they are."""
+    def text_at(self, address: int, limit: int = LONGEST_TEXT) -> str:
+        return self.bytes_at(address, limit).decode(errors="replace")
+
+    def bytes_at(self, address: int, limit: int) -> bytes:
+        """Up to the first zero."""
+        text = bytearray()
+        while len(text) < limit:  # never past a page that the text does not reach
+            at = address + len(text)
+            piece, zero, _ = self.read(at, min(256 - at % 256, limit - len(text))).partition(b"\0")
+            text += piece
+            if zero:
+                break
+        return bytes(text)
+
+    def get(self, at: Place) -> Any:
+        if isinstance(at.type, _COMPOUND):
+            return at.view()
+        return decode(at.type, self.read(at.address, at.size), self.abi, at.bits)
+
+    def put(self, at: Place, value: Operand, data: bytes) -> None:
+        """`data` is what a scalar's value looks like in memory."""
+        self.write(at.address, data)
+
+    def peek(self, address: int, size: int) -> bytes:
+        """A read that is no step of a test."""
+        return self.read(address, size)
+
+    def pointer_to(self, value: object, kind: Pointer) -> object:
+        """A View, a Callback, a number or None, for whatever can stand for such a pointer."""
+        return value
 
 
 class Block:
     """One allocation, released when its last View goes."""
 
-    def __init__(self, release: Callable[[], None] | None = None) -> None:
+    def __init__(self, size: int, release: Callable[[], None] | None = None) -> None:
+        self.size, self._release = size, release
         self.assigned: dict[str, object] = {}
-        """What was set, for messages. It also keeps alive the blocks that this one points to."""
-        self._release = release
+        """What was set, for messages."""
+        self.kept: dict[int, object] = {}
+        """What the pointer at each address keeps alive."""
 
     def __del__(self) -> None:
         if self._release:
@@ -40,66 +78,65 @@ class Block:
 
 
 @dataclass(slots=True, eq=False)
-class _Place:
+class Place:
     """Where an object is. Apart from View, whose own attributes are slow to reach and could hide a C member."""
 
     memory: Memory
     type: CType
     address: int
+    source: Source | None
     block: Block | None
-    path: str
+    path: str = ""
     bits: tuple[int, int] | None = None
 
-    def member(self, name: str) -> _Place:
+    @property
+    def size(self) -> int:
+        return (sum(self.bits) + 7) // 8 if self.bits else self.type.size
+
+    @property
+    def where(self) -> Where:
+        return Ref(self.source, self.address - self.source.value) if self.source else self.address
+
+    @property
+    def pointer(self) -> int:
+        return traced(Traced, self.address, self.source, self.block) if self.source else self.address
+
+    def moved(self, kind: CType, offset: int, step: str = "", bits: tuple[int, int] | None = None) -> Place:
+        return Place(self.memory, kind, self.address + offset, self.source, self.block, self.path + step, bits)
+
+    def member(self, name: str) -> Place:
         if isinstance(self.type, Struct):
             kind, offset, bits = self.type.member(name)
-            return _Place(self.memory, kind, self.address + offset, self.block, f"{self.path}.{name}", bits)
+            return self.moved(kind, offset, f".{name}", bits)
         if name != "value":
             raise AttributeError(f"{self.type.name} has no members; use .value")
         return self
 
-    def item(self, index: int) -> _Place:
-        if not isinstance(self.type, Array) or not 0 <= index < self.type.count:
+    def item(self, index: int) -> Place:
+        if not isinstance(self.type, Array) or not 0 <= index < (self.type.count or self._flexible_count(self.type)):
             raise IndexError(f"{self.type.name} has no item {index}")
-        kind = self.type.item
-        return _Place(self.memory, kind, self.address + index * kind.size, self.block, f"{self.path}[{index}]")
+        return self.moved(self.type.item, index * self.type.item.size, f"[{index}]")
 
     def view(self) -> View:
         object.__setattr__(view := object.__new__(View), "_place", self)
         return view
 
     def get(self) -> Any:
-        if isinstance(kind := self.type, _COMPOUND):
-            return self.view()
-        value = decode(kind, self.memory.read(self.address, kind.size), self.memory.abi)
-        if self.bits and isinstance(kind, Int):
-            lowest, width = self.bits
-            value = int(value) >> lowest & (1 << width) - 1
-            return value - (1 << width) if kind.signed and value >> (width - 1) else value
-        return value
+        return self.memory.get(self)
 
     def set(self, value: Any) -> None:
-        kind, memory = self.type, self.memory
-        if isinstance(kind, _COMPOUND):
-            if not isinstance(value, (bytes, str, View)):
-                self.assign(value)
-                return
-            data = value.encode() + b"\0" if isinstance(value, str) else bytes(value)
-            if len(data) > kind.size:
-                raise ValueError(f"{len(data)} bytes do not fit in {kind.name}")
-        elif isinstance(kind, Float):
-            data = struct.pack(_float_format(kind, memory.abi), value)
+        if not isinstance(self.type, _COMPOUND):
+            self._set_scalar(value)
+        elif isinstance(value, (bytes, bytearray, str, View)):
+            data = value.encode(errors="surrogateescape") + b"\0" if isinstance(value, str) else bytes(value)
+            if len(data) > (self.type.size or self._room):
+                raise ValueError(f"{len(data)} bytes do not fit in {self.type.name}")
+            self.memory.write(self.pointer, data)
+            if self.block:
+                self.block.assigned[self.path] = str(value) if isinstance(value, str) else data
+                self.block.kept[self.address] = value if isinstance(value, View) else None
         else:
-            value = memory.pointer_to(value) if isinstance(kind, Pointer) else value
-            number = value._place.address if isinstance(value, View) else value or 0
-            if self.bits:
-                mask = (1 << self.bits[1]) - 1 << self.bits[0]
-                old = int.from_bytes(memory.read(self.address, kind.size), memory.abi.byteorder)
-                number = old & ~mask | number << self.bits[0] & mask
-            data = fitted(number, kind).to_bytes(kind.size, memory.abi.byteorder)
-        memory.write(self.address, data)
-        if self.block:
-            self.block.assigned[self.path] = value
+            self.assign(value)
 
     def assign(self, value: Mapping[str, object] | Sequence[object]) -> None:
         if isinstance(value, (dict, Mapping)):  # the first is the quick check
@@ -109,21 +146,58 @@ class _Place:
             for index, item in enumerate(value):
                 self.item(index).set(item)
 
+    def text(self) -> str:
+        return self.memory.text_at(self.pointer, self.type.size or self._room)
+
+    def as_object(self) -> Object:
+        assigned = self.block.assigned if self.block else {}
+        fields = tuple(islice(assigned.items(), SHOWN_FIELDS))
+        return Object(self.where, self.type, fields, len(assigned) - len(fields))
+
+    def _set_scalar(self, value: Any) -> None:
+        kind, memory = self.type, self.memory
+        if isinstance(kind, Float):
+            data = encode_real(value, kind, memory.abi)
+        elif isinstance(kind, Pointer):
+            value = memory.pointer_to(value, kind)
+            data = fitted(pointer_number(value), kind).to_bytes(kind.size, memory.abi.byteorder)
+        elif self.bits:
+            lowest, width = self.bits
+            old = int.from_bytes(memory.peek(self.address, self.size), memory.abi.byteorder)
+            new = old & ~((1 << width) - 1 << lowest) | fitted(value, kind, exact=memory.exact, width=width) << lowest
+            data = new.to_bytes(self.size, memory.abi.byteorder)
+        else:
+            data = fitted(value, kind, exact=memory.exact).to_bytes(kind.size, memory.abi.byteorder)
+        memory.put(self, operand := operand_of(value), data)
+        if self.block:
+            # Without what it points to, or a list of a million nodes would be one value.
+            self.block.assigned[self.path] = _shallow(operand)
+            if operand is not value or self.address in self.block.kept:
+                self.block.kept[self.address] = value
+
+    @property
+    def _room(self) -> int:
+        """Up to the end of its block. Only the library knows how large its own objects are."""
+        return self.source.value + self.block.size - self.address if self.source and self.block else LONGEST_TEXT
+
+    def _flexible_count(self, kind: Array) -> int:
+        return self._room // max(kind.item.size, 1) if self.path else 0
+
 
 class View:
     """Members and items read and write as in C; a scalar has `.value`. `bytes(view)` reads it whole."""
 
     __slots__ = ("_place",)
-    _place: _Place
+    _place: Place
 
-    def __init__(self, memory: Memory, kind: CType, address: int, block: Block | None = None, path: str = "") -> None:
-        object.__setattr__(self, "_place", _Place(memory, kind, address, block, path))
+    def __init__(self, memory: Memory, kind: CType, address: int, block: Block | None = None) -> None:
+        object.__setattr__(self, "_place", Place(memory, kind, int(address), source_of(address), block))
 
     def __getattr__(self, name: str) -> Any:
         at = self._place
         if name.startswith("_") and not (isinstance(at.type, Struct) and name in at.type.members):
             raise AttributeError(name)
-        return at.member(name).get()
+        return at.text() if name == "text" and holds_text(at.type) else at.member(name).get()
 
     def __setattr__(self, name: str, value: object) -> None:
         self._place.member(name).set(value)
@@ -146,19 +220,52 @@ class View:
 
     def __bytes__(self) -> bytes:
         at = self._place
-        return at.memory.read(at.address, at.type.size)
+        return at.memory.read(at.pointer, at.type.size)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or bool(comparable(self, other) == other)
+
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
-        at = self._place
-        if not (assigned := at.block and at.block.assigned):
-            return f"&{at.type.name}"
-        if len(assigned) == 1 and isinstance(assigned.get(""), str):
-            return repr(assigned[""])
-        shown = islice(assigned.items(), _SHOWN_FIELDS)
-        fields = [f"{path.lstrip('.')}={show(value)}" if path else show(value) for path, value in shown]
-        if len(assigned) > _SHOWN_FIELDS:
-            fields.append(f"and {len(assigned) - _SHOWN_FIELDS} more")
-        return f"&{{{', '.join(fields)}}}"
+        return show(self._place.as_object())
+
+
+def comparable(view: View, other: object) -> object:
+    """What a View holds, in the form of what it is compared with. A mere False would pass for a wrong value."""
+    if isinstance(other, str) and holds_text(kind := type_of(view)):
+        return view._place.text()
+    if isinstance(other, (bytes, bytearray)):
+        return bytes(view)
+    if isinstance(other, list) and isinstance(kind := type_of(view), Array):
+        return list(view)
+    if isinstance(other, (int, float)) and not isinstance(kind := type_of(view), _COMPOUND):
+        raise TypeError(f"this is the address of a {kind.name}; compare its .value")
+    return NotImplemented
+
+
+def holds_text(kind: CType) -> bool:
+    return isinstance(kind, Array) and is_byte(kind.item)
+
+
+def pointer_number(pointer: Any) -> Any:
+    if isinstance(pointer, View):
+        return pointer._place.address
+    return pointer.address if isinstance(pointer, Callback) else 0 if pointer is None else pointer
+
+
+def operand_of(value: Any) -> Operand:
+    if isinstance(value, View):
+        return value._place.as_object()
+    if isinstance(value, float) and (source := source_of(value)):
+        return Ref(source)
+    return ref(value)
+
+
+def _shallow(operand: Operand) -> Operand:
+    if isinstance(operand, Object) and any(isinstance(value, Object) for _, value in operand.fields):
+        return Object(operand.address, operand.type)
+    return operand
 
 
 def assign(view: View, value: Mapping[str, object] | Sequence[object]) -> None:
@@ -167,22 +274,27 @@ def assign(view: View, value: Mapping[str, object] | Sequence[object]) -> None:
 
 
 def address_of(view: View) -> int:
-    return view._place.address
+    return view._place.pointer
 
 
 def type_of(view: View) -> CType:
     return view._place.type
 
 
-def is_blank(view: View) -> bool:
-    """Whether nothing was ever set in it, as with an out-parameter."""
-    return (block := view._place.block) is not None and not block.assigned
+def place_of(view: View) -> Place:
+    return view._place
+
+
+def named(view: View, name: str) -> View:
+    """What a C program is to call it."""
+    if source := view._place.source:
+        source.name = name
+    return view
 
 
 def cast(view: View, kind: CType, offset: int = 0) -> View:
     """Another type at, or `offset` bytes after, the same address."""
-    at = view._place
-    return View(at.memory, kind, at.address + offset, at.block, at.path)
+    return view._place.moved(kind, offset).view()
 
 
 def place(view: View, *steps: str | int) -> View:
@@ -191,31 +303,3 @@ def place(view: View, *steps: str | int) -> View:
     for step in steps:
         at = at.item(step) if isinstance(step, int) else at.member(step)
     return at.view()
-
-
-def decode(kind: CType, data: bytes, abi: Abi) -> int | float:
-    if isinstance(kind, Float):
-        return float(struct.unpack(_float_format(kind, abi), data)[0])
-    return int.from_bytes(data, abi.byteorder, signed=isinstance(kind, Int) and kind.signed)
-
-
-def fitted(number: int, kind: CType) -> int:
-    """The bits of a number in this type. Negative numbers wrap, as in C; lost bits are a mistake."""
-    bits = 8 * kind.size
-    if not -(1 << bits >> 1) <= number < 1 << bits:
-        raise ValueError(f"{number} does not fit in {kind.name}")
-    return number & (1 << bits) - 1
-
-
-def show(value: object) -> str:
-    if value is None:
-        return "NULL"
-    if isinstance(value, bytes):
-        return f"<{len(value)} bytes>"
-    if callable(value):
-        return "<callback>"
-    return hex(value) if isinstance(value, int) and value >= 0x100000 else repr(value)
-
-
-def _float_format(kind: Float, abi: Abi) -> str:
-    return ("<" if abi.byteorder == "little" else ">") + _FLOATS[kind.size]

@@ -11,6 +11,7 @@ from typing import Any, Self
 from hil.agent.abi import Abi, Interface
 from hil.agent.base import Agent
 from hil.agent.journal import CallContext, Journal, Measurement
+from hil.agent.operations import Event
 from hil.bench.model import Model
 from hil.bench.witness import Witness
 from hil.board.base import Board, Executable
@@ -89,7 +90,7 @@ class Bench(ABC):
         self.api_version = config.api_version or api.versions[-1]
         self.rc = next(board for board in boards.values() if board.role == "rc")
         self.eps = [board for board in boards.values() if board.role == "ep"]
-        self.calls = CallContext(config.call_timeout)
+        self.calls = CallContext(config.call_timeout, clock)
         self.seed = 0
         """For whatever a test draws at random."""
         self.state: dict[str, Any] = {}
@@ -137,7 +138,8 @@ class Bench(ABC):
             error = UnfitBench if name == self.api.main_model else Unsupported
             raise error(f"the bench has no model '{name}'", f"add models.{name}")
         if f"models/{name}" not in self.rc.deployed:
-            self.rc.put_all(self.models[name].files())
+            with self.journal.muted():
+                self.rc.put_all(self.models[name].files())
             self.rc.deployed.add(f"models/{name}")
         self._models_in_use.add(name)
         return self.models[name]
@@ -145,7 +147,8 @@ class Bench(ABC):
     def model_size(self, model: Model) -> int:
         if model.config.file:
             return model.config.file.stat().st_size
-        return int(self.rc.run(["ls", "-Ln", model.path], check=True).stdout.split()[4])
+        with self.journal.muted():
+            return int(self.rc.run(["ls", "-Ln", model.path], check=True).stdout.split()[4])
 
     def model_prefix(self, model: Model, size: int) -> str:
         """The path of a file on the RC that holds just the start of a model."""
@@ -166,7 +169,8 @@ class Bench(ABC):
         self.require_program(name)
         path = board.path(f"bin/{name}")
         if path not in board.deployed:
-            self._deploy_program(board, name, path)
+            with self.journal.muted():
+                self._deploy_program(board, name, path)
             board.deployed.add(path)
         self.witness.watch(process := board.start(board.program(path, *arguments), name=name))
         return process
@@ -181,16 +185,19 @@ class Bench(ABC):
             raise Unsupported(f"the bench has no fault '{name}'", f"add faults.{name}, with start and stop")
         self.observe()  # the fault excuses nothing that came before it
         self.witness.report(FaultStarted(name))
+        self.journal.record(Event(None, f"start the fault {name}"))
         try:
             self._switch_fault(name, on=True)
             yield
         finally:
+            self.journal.record(Event(None, f"stop the fault {name}"))
             self._switch_fault(name, on=False)
 
     def reboot(self) -> None:
         """Restart every board, EPs first, and provision the bench again."""
         self.observe()  # whatever has gone wrong by now still counts
         self.reset()
+        self.journal.record(Event(None, "restart every board"))
         self._restart()
         self._renew()
 

@@ -1,6 +1,6 @@
 """Real boards as a test uses them: their SDK, and the programs and libraries that are deployed on them."""
 
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -97,10 +97,12 @@ class Hardware(Bench):
     def start_agent(self, board: RealBoard, name: str, preamble: str = "") -> RemoteAgent:
         path = board.agent_path
         if path not in board.deployed:
-            self._deploy_libraries(board)
-            board.put_all([(Executable(self.agent_build.program.read_bytes()), path)])
+            with self.journal.muted():
+                self.deploy_libraries(board)
+                board.put_all([(Executable(self.agent_build.program.read_bytes()), path)])
             board.deployed.add(path)
-        agent = RemoteAgent(self.abi, board.start_with_channel(preamble + board.program(path), name), self.calls)
+        process = board.start_with_channel(preamble + board.program(path), name)
+        agent = RemoteAgent(self.abi, process, self.calls, self.agent_build.symbols, partial(self._deploy_stubs, board))
         self.witness.watch(agent.process, agent)
         try:
             agent.await_greeting()
@@ -111,7 +113,12 @@ class Hardware(Bench):
             raise
         return agent
 
-    def _deploy_libraries(self, board: Board) -> None:
+    def _deploy_stubs(self, board: Board, source: str, number: int) -> str:
+        """A loader takes each file once, so every one that a process asks for has a name of its own."""
+        built = self.agent_build.extension(source)
+        return board.write(f"stubs/{built.name}-{number}", Executable(built.read_bytes()))
+
+    def deploy_libraries(self, board: Board) -> None:
         libraries = self.config.sdk.deploy if self.config.sdk else []
         # A folder for each set of names, so that a library dropped from the list cannot linger and be loaded.
         names = xxhash.xxh32_hexdigest(repr(sorted(path.name for path in libraries)).encode())
@@ -122,5 +129,5 @@ class Hardware(Bench):
             board.deployed.add(names)
 
     def _deploy_program(self, board: Board, name: str, path: str) -> None:
-        self._deploy_libraries(board)
+        self.deploy_libraries(board)
         super()._deploy_program(board, name, path)

@@ -38,7 +38,7 @@ def loaded_by(agent: RemoteAgent, program: str) -> Loaded:
     """The process reads its own map, because an emulator shows its guest other addresses than it shows the kernel."""
     buffer = agent.buffer(_LONGEST_MAP)
     size = agent.load(address_of(buffer), _LONGEST_MAP, "/proc/self/maps")
-    text = agent.read(address_of(buffer), size).decode(errors="replace")
+    text = agent.peek(address_of(buffer), size).decode(errors="replace")
     spans = [(int(start, 16), int(end, 16), path) for start, end, path in _MAPPING.findall(text)]
     spans = [span for span in spans if posixpath.basename(span[2]) != posixpath.basename(program)]
     providers = {

@@ -5,12 +5,23 @@ import random
 import struct
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+from hil.agent.claims import Claim, Near
+from hil.agent.traced import source_of
 from hil.config.schema import ModelConfig
 from hil.errors import Unsupported
 
 _FORMATS = {"uint8": "B", "int8": "b", "int16": "h", "int32": "i", "float16": "e", "float32": "f"}
+_C_TYPES = {"uint8": "uint8_t", "int8": "int8_t", "int16": "int16_t", "int32": "int32_t", "float32": "float"}
 _PIECE = 2**16
+
+
+class _Element(NamedTuple):
+    position: int
+    found: float
+    wanted: float
+    tolerance: float
 
 
 @dataclass(frozen=True)
@@ -45,6 +56,20 @@ class Model:
 
     def mismatch(self, output: int, got: bytes, expected: bytes) -> str | None:
         """How one output tensor breaks the model's comparison rule, or None."""
+        if not (first := self._first_wrong(output, got, expected)):
+            return None
+        count = self._count(output, expected)
+        return f"at element {first.position} of {count}: expected {first.wanted}, got {first.found}"
+
+    def claim(self, output: int, got: bytes, expected: bytes) -> Claim | None:
+        """That the element which `mismatch` names is within its tolerance."""
+        first, look = self._first_wrong(output, got, expected), source_of(got)
+        c_type = _C_TYPES.get(self.config.compare.dtype if self.config.compare else "uint8")
+        if not (first and look and c_type and math.isfinite(first.wanted)):
+            return None
+        return Near(look, c_type, first.position, first.wanted - first.tolerance, first.wanted + first.tolerance)
+
+    def _first_wrong(self, output: int, got: bytes, expected: bytes) -> _Element | None:
         rule = self.config.compare
         code = _FORMATS[rule.dtype] if rule else "B"
         count = self._count(output, expected)
@@ -53,7 +78,7 @@ class Model:
         for index, (found, wanted) in enumerate(pairs):
             same = found == wanted or (math.isnan(found) and math.isnan(wanted))
             if not same and not (math.isfinite(wanted) and abs(found - wanted) <= absolute + relative * abs(wanted)):
-                return f"at element {index} of {count}: expected {wanted}, got {found}"
+                return _Element(index, found, wanted, absolute + relative * abs(wanted))
         return None
 
     def unnoticed_damage(self) -> str | None:

@@ -4,10 +4,12 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from hil.agent.base import Agent
-from hil.agent.journal import CallContext, Journal
-from hil.board.base import Board
+from hil.agent.journal import CallContext
+from hil.agent.operations import Command, Event, Put
+from hil.board.base import Board, Source
 from hil.board.process import Process
 from hil.verdict.facts import Called, Crash, Evidence, Fact, FaultStarted, Killed, OutOfMemory, Raised, Symptom
 
@@ -24,6 +26,10 @@ class Witness:
         self._running: dict[Process, Agent | None] = {}
         self._allocated: dict[tuple[str, int], int] = {}
         """For each process that was killed from outside: how many KiB the test had allocated in it."""
+        for board in boards:
+            board.on_command = partial(self._note_command, board.name)
+            board.on_put = partial(self._note_put, board.name)
+            board.on_event = self._note_event
 
     def report(self, fact: Fact) -> None:
         self._facts.append(fact)
@@ -35,6 +41,7 @@ class Witness:
 
     def watch(self, process: Process, agent: Agent | None = None) -> None:
         self._running[process] = agent
+        process.on_event = lambda text: self._calls.journal.record(Event(process, text))
 
     def overlook(self, process: Process) -> None:
         """One that never got as far as the product's code."""
@@ -42,7 +49,8 @@ class Witness:
 
     def begin_attempt(self) -> None:
         """Facts from bringing the bench up stay, so that a panic at boot counts against the next test."""
-        self._began, self._calls.journal = time.monotonic(), Journal()
+        self._began = time.monotonic()
+        self._calls.begin_journal()
 
     def evidence(self) -> Evidence:
         return Evidence(self._began, tuple(map(self._with_owner, self._facts)))
@@ -54,7 +62,7 @@ class Witness:
         self._running = {process: agent for process, agent in self._running.items() if process in alive}
 
     def note_last_call(self) -> None:
-        call = next((call for call in reversed(self._calls.journal.calls) if not call.helper), None)
+        call = next((call for call in reversed(self._calls.journal.latest_calls()) if not call.helper), None)
         commands = [board.commands[-1] for board in self._boards if board.commands]
         ended_at, status = max(commands, default=(0, 0))
         if ended_at > (call.started_at if call else self._began):
@@ -71,10 +79,19 @@ class Witness:
                 continue
             text = agent.describe_end() if agent else process.describe_end()
             if status in _FROM_OUTSIDE:
-                self._allocated[process.board, process.pid] = agent.reserved // 1024 if agent else 0
+                self._allocated[process.board, process.pid] = agent.heap.reserved // 1024 if agent else 0
                 self.report(Killed(process.board, text, process.pid, at=self._began))
             elif status in _CRASHES or agent:  # any other program's status is for the test to judge
                 self.report(Crash(process.board, text, by_signal=status in _CRASHES))
+
+    def _note_command(self, board: str, line: str) -> None:
+        self._calls.journal.record(Command(None, board, line), len(line))
+
+    def _note_put(self, board: str, content: Source, path: str) -> None:
+        self._calls.journal.record(Put(None, board, path, content), len(content) if isinstance(content, bytes) else 0)
+
+    def _note_event(self, text: str) -> None:
+        self._calls.journal.record(Event(None, text))
 
     def _with_owner(self, fact: Fact) -> Fact:
         if isinstance(fact, OutOfMemory) and (fact.board, fact.pid) in self._allocated:

@@ -62,6 +62,10 @@ class Board(ABC):
         """Called once it is set up again after a restart of its own, without the rest of the bench."""
         self.commands: deque[tuple[float, int]] = deque(maxlen=100)
         """When each of the last commands ended, and its status."""
+        # For the record of a test.
+        self.on_command: Callable[[str], object] = lambda _line: None
+        self.on_put: Callable[[Source, str], object] = lambda _content, _path: None
+        self.on_event: Callable[[str], object] = lambda _text: None
 
     def __repr__(self) -> str:
         return f"<board {self.name}>"
@@ -80,6 +84,7 @@ class Board(ABC):
         """Run a command to its end. At the deadline it is killed, and CommandTimeout is raised."""
         line = _command_line(command)
         self.log.write(f"$ {line}")
+        self.on_command(Place(cwd, env).around(line))
         done = self._run(line, timeout, Place(cwd, env))
         self.commands.append((time.monotonic(), done.returncode))
         if check and done.returncode:
@@ -99,6 +104,7 @@ class Board(ABC):
         """Start a background process and, with `ready`, wait until its output matches that pattern."""
         line = _command_line(command)
         self.log.write(f"$ {line} &")
+        self.on_event(f"start `{name or line}` on {self.name}")
         process = self._start(line, name or mask(line)[:40], Place(cwd, env))
         self.processes.append(process)
         if ready:
@@ -152,6 +158,8 @@ class Board(ABC):
             if isinstance(source, Path) and not (source.is_file() and os.access(source, os.R_OK)):
                 raise ConfigError(f"cannot read {source}: it is missing, or not a readable file", "check the path")
         sent = self._put(files)
+        for source, path in files:
+            self.on_put(source, path)
         self.log.write(f"put: sent {sent} of {len(files)} files")
         return sent
 

@@ -79,6 +79,7 @@ class Hub:
         """The ping that asks whether the board has really gone down, and when it was sent."""
         self._pings = self._pongs = self._longest_stall = 0
         self._reading, self._sending = threading.Lock(), threading.Lock()
+        self._news = threading.Condition()
         if not self.wait(lambda: self.boot_id is not None, silence):
             raise self.lose("it does not answer")
 
@@ -114,13 +115,18 @@ class Hub:
                 raise self.lost.with_traceback(None)
             if (left := begun + timeout - now) <= 0:
                 return False
-            # A short turn, because the thread that is reading may be the one to meet the condition.
-            if self._reading.acquire(timeout=0.001):
+            if self._reading.acquire(blocking=False):
                 try:
                     if not condition():
                         self._read(min(left, _SLICE), begun)
                 finally:
                     self._reading.release()
+                    with self._news:
+                        self._news.notify_all()
+            else:  # the thread that is reading may be the one to meet the condition
+                with self._news:
+                    if self._reading.locked() and not condition():
+                        self._news.wait(min(left, _SLICE))
             now = time.monotonic()
         return True
 

@@ -34,6 +34,7 @@ class HubProcess(Process):
         return self._status is not None
 
     def pause_for(self, seconds: float) -> float:
+        self.on_event(f"pause the {self.name} on {self.board} for {seconds:g} s")
         with Helper(self.job.hub) as helper:
             return helper.pause(self.pid, seconds)
 

@@ -3,6 +3,7 @@
 import re
 import signal as signals
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal, Self
 
@@ -35,6 +36,7 @@ class Process(ABC):
         self._status: int | None = None
         self.asked_to_end = False
         """Whether hil or the test has sent it a signal that can end it."""
+        self.on_event: Callable[[str], object] = lambda _text: None
 
     def __enter__(self) -> Self:
         return self
@@ -115,6 +117,7 @@ class Process(ABC):
 
     def signal(self, name: Signal) -> None:
         self.asked_to_end |= self._status is None and name not in ("STOP", "CONT")
+        self.on_event(f"send SIG{name} to the {self.name} on {self.board}")
         self._signal(name)
 
     @abstractmethod

@@ -104,6 +104,7 @@ class RealBoard(LinkedBoard):
             self.before_going_down()
 
     def _let_go(self, at: float) -> None:
+        self.on_event(f"restart {self.name}, or switch it")
         self.switched, self.switched_at = True, at
         self.restarts += 1
         self.deployed.clear()

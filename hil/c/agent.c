@@ -1,214 +1,190 @@
 /* The agent calls functions and touches memory for the host, in a process linked to the product.
  * It knows no API and no test. Descriptor 3 is the host; stdout and stderr are the library's alone.
- * hil/agent/remote.py is the other end. */
-#include "agent.h"
-
-#include <errno.h>
+ *
+ * One thread reads the requests. They take effect in the order of their arrival, but a call only begins in that
+ * order: it runs on its lane. hil/agent/remote.py is the other end. */
+#include <dlfcn.h>
 #include <fcntl.h>
-#include <pthread.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "digest.h"
-#include "wire.h"
+#include "agent_parts.h"
 
 #define HOST 3
 #define FIRST_RESERVE (256 * 1024)
-#define STACK_SIZE (8 * 1024 * 1024) /* what a main thread has; some C libraries give threads far less */
-#define POINTER(number) ((uint8_t *)(uintptr_t)(number))
 
-enum { REPLY, RESERVE, WRITE, FILL, LOAD, READ, SUM, CALL, CALL_ON_THREAD, RETURNED, CALLBACK, ANSWER, EXIT };
+static Queue out, backlog;
+static pthread_mutex_t telling = PTHREAD_MUTEX_INITIALIZER, serving = PTHREAD_MUTEX_INITIALIZER;
+static int is_held; /* by a call that the later requests must wait for */
 
-static Queue out;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, one_callback = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t answered = PTHREAD_COND_INITIALIZER;
-static int has_answer;
-static uint64_t answer;
-
-static void tell(unsigned op, const uint64_t *numbers, size_t count, const void *blob, size_t size)
+void hil_tell(unsigned op, const uint64_t *numbers, size_t count, const void *blob, size_t size)
 {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&telling);
     put_message(&out, op, numbers, count, blob, size);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&telling);
 }
 
-static void flush(void)
+void hil_flush(void)
 {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&telling);
     if (!flush_queue(&out, HOST))
         _exit(0);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&telling);
 }
 
-double hil_to_double(uint64_t bits)
+void hil_seize_channel(void)
 {
-    double value;
+    int waited; /* not for ever, as this very thread may hold it */
 
-    memcpy(&value, &bits, sizeof value);
-    return value;
+    for (waited = 0; waited < 500 && pthread_mutex_trylock(&telling); waited++)
+        poll(NULL, 0, 1);
 }
 
-uint64_t hil_from_double(double value)
+void hil_tell_at_once(unsigned op, const uint64_t *numbers, size_t count, const void *blob, size_t size)
 {
-    uint64_t bits;
+    static uint8_t room[2048];
+    Queue queue = {room, 0, 0, sizeof room};
 
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
+    put_message(&queue, op, numbers, count, blob, size < 1024 ? size : 1024);
+    flush_queue(&queue, HOST);
 }
 
-uint64_t hil_call_back(const uint64_t *numbers, unsigned count)
+static void open_table(const Message *request)
 {
-    uint64_t result;
-
-    pthread_mutex_lock(&one_callback);
-    tell(CALLBACK, numbers, count, NULL, 0);
-    flush();
-    pthread_mutex_lock(&lock);
-    while (!has_answer)
-        pthread_cond_wait(&answered, &lock);
-    has_answer = 0;
-    result = answer;
-    pthread_mutex_unlock(&lock);
-    pthread_mutex_unlock(&one_callback);
-    return result;
-}
-
-/* `numbers` holds a ticket, the function's index, then its arguments. */
-static void call(const uint64_t *numbers)
-{
-    uint64_t begun = microseconds(), result = hil_stubs[numbers[1]].call(numbers + 2);
-
-    tell(RETURNED, NUMBERS(numbers[0], result, microseconds() - begun), NULL, 0);
-}
-
-static void *call_and_report(void *numbers)
-{
-    call(numbers);
-    flush();
-    free(numbers);
-    return NULL;
-}
-
-static int call_on_thread(const Message *request)
-{
-    void *numbers = malloc(sizeof request->number);
-    pthread_attr_t attributes;
-    pthread_t thread;
-    int error;
-
-    if (!numbers)
-        return ENOMEM;
-    memcpy(numbers, request->number, sizeof request->number);
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_SIZE);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    error = pthread_create(&thread, &attributes, call_and_report, numbers);
-    pthread_attr_destroy(&attributes);
-    return error;
-}
-
-/* Writes the XOR of several repeating patterns. Numbers: address, size, then each pattern's length. */
-static void fill(const Message *request)
-{
-    uint8_t *to = POINTER(request->number[0]);
-    const uint8_t *pattern = request->blob;
-    size_t size = request->number[1], at, phase;
-    unsigned i;
-
-    memset(to, 0, size);
-    for (i = 2; i < request->count; pattern += request->number[i++])
-        for (at = phase = 0; at < size; at++) {
-            to[at] ^= pattern[phase];
-            phase = phase + 1 == request->number[i] ? 0 : phase + 1;
-        }
-}
-
-/* Copies through a buffer, because read() refuses some mappings of device memory. */
-static void load(const Message *request)
-{
-    uint8_t data[16384];
     char *path = blob_text(request);
-    uint64_t size = request->number[1], copied = 0;
-    int fd = open(path, O_RDONLY);
-    long got = fd < 0 ? -1 : 1;
+    void *library = dlopen(path, RTLD_NOW);
+    const char *problem = library ? "" : dlerror();
 
-    while (got > 0 && copied < size) {
-        got = pread(fd, data, size - copied < sizeof data ? size - copied : sizeof data, request->number[2] + copied);
-        if (got > 0) {
-            memcpy(POINTER(request->number[0] + copied), data, got);
-            copied += got;
-        }
-    }
-    tell(REPLY, NUMBERS(copied, got < 0 ? errno : 0), NULL, 0);
-    close(fd);
+    if (library && !hil_add_table(dlsym(library, "hil_table")))
+        problem = "there is no memory for it";
+    hil_tell(REPLY, NULL, 0, problem, strlen(problem));
     free(path);
 }
 
 static void serve(const Message *request)
 {
     const uint64_t *number = request->number;
-    Digest digest;
+    uint64_t copied;
     int error;
 
     switch (request->op) {
     case RESERVE:
-        tell(REPLY, NUMBERS((uintptr_t)calloc(1, number[0])), NULL, 0);
+        hil_tell(REPLY, NUMBERS((uintptr_t)calloc(1, number[0])), NULL, 0);
         break;
     case WRITE:
         memcpy(POINTER(number[0]), request->blob, request->size);
         break;
     case FILL:
-        fill(request);
+        hil_fill(request);
         break;
     case LOAD:
-        load(request);
+        copied = hil_load(request, &error);
+        hil_tell(REPLY, NUMBERS(copied, error), NULL, 0);
         break;
     case READ:
-        tell(REPLY, NULL, 0, POINTER(number[0]), number[1]);
+        hil_tell(REPLY, NULL, 0, POINTER(number[0]), number[1]);
+        break;
+    case TEXT:
+        hil_tell(REPLY, NULL, 0, POINTER(number[0]), strnlen((char *)POINTER(number[0]), number[1]));
         break;
     case SUM:
-        digest_start(&digest);
-        digest_add(&digest, POINTER(number[0]), number[1]);
-        tell(REPLY, NUMBERS(digest_value(&digest)), NULL, 0);
+        hil_tell(REPLY, NUMBERS(hil_sum(request)), NULL, 0);
+        break;
+    case TARGET:
+        hil_tell(REPLY, NUMBERS((uintptr_t)hil_stub(number[0])->hil_target), NULL, 0);
+        break;
+    case OPEN:
+        open_table(request);
         break;
     case CALL:
-        flush(); /* so that the host knows which call it was, if this one never returns */
-        call(number);
-        break;
-    case CALL_ON_THREAD:
-        if ((error = call_on_thread(request)))
-            tell(RETURNED, NUMBERS(number[0]), strerror(error), strlen(strerror(error)));
-        break;
+    case REPEAT:
     case ANSWER:
-        pthread_mutex_lock(&lock);
-        answer = number[0];
-        has_answer = 1;
-        pthread_cond_signal(&answered);
-        pthread_mutex_unlock(&lock);
+        is_held = request->op == CALL && number[CALL_HOLDS];
+        hil_post(request);
         break;
     case EXIT:
         exit(0);
     }
 }
 
+static void serve_backlog(void)
+{
+    Message request;
+
+    while (!is_held && take_message(&backlog, &request) > 0)
+        serve(&request);
+}
+
+void hil_release_hold(void)
+{
+    pthread_mutex_lock(&serving);
+    is_held = 0;
+    serve_backlog();
+    pthread_mutex_unlock(&serving);
+}
+
+static void *read_requests(void *unused)
+{
+    Queue in = {0};
+    Message request;
+
+    while (await_message(&in, HOST, &request)) {
+        do {
+            if (request.op == STACKS) /* it must not wait behind a call that hangs */
+                hil_report_all_threads();
+            pthread_mutex_lock(&serving);
+            if (is_held)
+                put_message(&backlog, request.op, request.number, request.count, request.blob, request.size);
+            else
+                serve(&request);
+            pthread_mutex_unlock(&serving);
+        } while (take_message(&in, &request) > 0);
+        hil_flush();
+    }
+    _exit(0);
+    return unused;
+}
+
+/* The library's signals, such as its alarms, must reach the threads that call it. */
+static int start_reading(void)
+{
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE};
+    sigset_t blocked, usual;
+    pthread_t reader;
+    unsigned i;
+    int error;
+
+    sigfillset(&blocked);
+    for (i = 0; i < sizeof faults / sizeof *faults; i++)
+        sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_BLOCK, &blocked, &usual);
+    error = pthread_create(&reader, NULL, read_requests, NULL);
+    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+    return error;
+}
+
 int main(void)
 {
-    Queue in = {0}, missing = {0};
-    Message request;
+    Queue missing = {0};
     unsigned i;
+    int error;
 
     setvbuf(stdout, NULL, _IOLBF, 0); /* or a crash would take the library's last words with it */
     fcntl(HOST, F_SETFD, FD_CLOEXEC);
-    for (i = 0; i < hil_stub_count; i++)
-        if (!hil_stubs[i].target)
-            queue_put(&missing, (uint8_t[]){i & 255, i >> 8}, 2);
-    tell(REPLY, NUMBERS((uintptr_t)calloc(1, FIRST_RESERVE), FIRST_RESERVE, (uintptr_t)hil_stubs), missing.data,
-         queue_size(&missing));
-    for (flush(); await_message(&in, HOST, &request); flush())
-        do
-            serve(&request);
-        while (queue_size(&in) && take_message(&in, &request) > 0);
-    _exit(0);
+    hil_add_table(&hil_table);
+    hil_open_main_lane();
+    hil_watch_for_crashes();
+    for (i = 0; i < hil_table.hil_count; i++) {
+        const HilStub *stub = hil_stub(i);
+        if (stub->hil_refusal && (!stub->hil_call || !stub->hil_target))
+            put_message(&missing, REPLY, NUMBERS(i), stub->hil_refusal, strlen(stub->hil_refusal));
+    }
+    error = start_reading();
+    hil_tell(REPLY, NUMBERS((uintptr_t)calloc(1, FIRST_RESERVE), FIRST_RESERVE, error), missing.data, missing.end);
+    hil_flush();
+    hil_serve_main_lane();
+    return 0;
 }

@@ -5,6 +5,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define digest_start hil_digest_start
+#define digest_add hil_digest_add
+#define digest_value hil_digest_value
+
 typedef struct {
     uint64_t lane[4], total;
     uint8_t tail[32];

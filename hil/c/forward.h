@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "agent.h"
+
 /* Calls the function pointer among `call`'s arguments at this position. */
 typedef uint64_t (*HilCallBack)(const uint64_t *call, unsigned position, const uint64_t *a);
 

@@ -8,7 +8,19 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define MAX_NUMBERS 34
+/* The agent is linked with the user's libraries, which may have functions of the same names. */
+#define queue_room hil_queue_room
+#define queue_put hil_queue_put
+#define queue_read hil_queue_read
+#define queue_write hil_queue_write
+#define put_message hil_put_message
+#define take_message hil_take_message
+#define blob_text hil_blob_text
+#define await_message hil_await_message
+#define flush_queue hil_flush_queue
+#define microseconds hil_microseconds
+
+#define MAX_NUMBERS 40
 #define MAX_MESSAGE (1u << 20)
 
 typedef struct {

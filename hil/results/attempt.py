@@ -43,7 +43,8 @@ def attempt_record(
     record.codes = sorted(journal.codes)
     if ruling.blame:
         record.calls = [
-            clean(f"{call.board}: {call} -> {call.result or '(no result)'}") for call in journal.calls[-SHOWN_CALLS:]
+            clean(f"{call.board}: {call} -> {call.result or '(no result)'}")
+            for call in journal.latest_calls()[-SHOWN_CALLS:]
         ]
         logs = {name: bench.logs[name].since(mark)[-SHOWN_LOG:] for name, mark in log_marks.items()}
         record.logs = {name: text for name, text in logs.items() if text}

@@ -59,6 +59,7 @@ class SimBoard(Board):
 
     def start_afresh(self) -> None:
         """Its workdir is in RAM."""
+        self.on_event(f"restart {self.name}")
         self.end_processes()
         self.restarts += 1
         self.files = {path: data for path, data in self.files.items() if not path.startswith(f"{self.workdir}/")}

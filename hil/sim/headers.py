@@ -11,7 +11,7 @@ U64 = Int("unsigned long long", 8, signed=False)
 
 
 def pointer(target: CType = VOID, *, const: bool = False) -> Pointer:
-    return Pointer(f"{'const ' * const}{target.name} *", 8, target)
+    return Pointer(f"{'const ' * const}{target.name} *", 8, target, const)
 
 
 def _alignment(kind: CType) -> int:

@@ -1,10 +1,11 @@
 """A simulated process's memory, and device memory that it sees through a cache."""
 
 import bisect
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass, field
 
 from hil.agent.abi import Abi
+from hil.agent.view import Memory
 
 PAGE = 4096
 _JUNK = b"\xa5"  # fresh device memory is not zero
@@ -17,15 +18,9 @@ class Fault(Exception):
         self.signal = signal
 
 
-class ProcessMemory(ABC):
+class ProcessMemory(Memory):
     def __init__(self, abi: Abi) -> None:
         self.abi = abi
-
-    @abstractmethod
-    def read(self, address: int, size: int) -> bytes: ...
-
-    @abstractmethod
-    def write(self, address: int, data: bytes) -> None: ...
 
     @abstractmethod
     def allocate(self, size: int, *, watched: bool = False) -> int:
@@ -37,15 +32,6 @@ class ProcessMemory(ABC):
     @abstractmethod
     def take_written(self, address: int, size: int) -> list[tuple[int, int]]:
         """The ranges in here that were written since this was last asked."""
-
-    def pointer_to(self, value: object) -> object:
-        return value
-
-    def text_at(self, address: int) -> str:
-        text = bytearray()
-        while b"\0" not in text:
-            text += self.read(address + len(text), 256 - (address + len(text)) % 256)
-        return text.partition(b"\0")[0].decode(errors="replace")
 
 
 @dataclass

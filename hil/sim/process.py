@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import posixpath
 import signal as signals
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from hil.agent.abi import Function, Pointer, Struct
-from hil.agent.base import from_number, to_number
-from hil.agent.view import View
+from hil.agent.scalars import from_number, to_number
+from hil.agent.view import View, pointer_number
 from hil.board.process import Process, Signal
 from hil.sim.memory import AddressSpace, Fault, Mapping, ProcessMemory
 
@@ -101,7 +101,7 @@ class SimProcess(Process):
             self.exit(128 + fault.signal)
             return None
 
-    def call(self, name: str, numbers: list[int], call_back: Callable[[int, list[int]], int]) -> int | Blocked:
+    def call(self, name: str, numbers: Sequence[int], call_back: Callable[[int, list[int]], int]) -> int | Blocked:
         """Call the library's method of this name. Pointers become Views, or None; callbacks become functions."""
         function = self.memory.abi.functions[name]
         arguments: list[Any] = []
@@ -117,13 +117,16 @@ class SimProcess(Process):
         self._sync_uncached()
         result = getattr(self.library, name)(*arguments)
         self._sync_uncached()
-        return result if isinstance(result, Blocked) else to_number(function.result, result)
+        return result if isinstance(result, Blocked) else to_number(function.result, pointer_number(result))
 
     def _callback(
         self, signature: Function, position: int, call_back: Callable[[int, list[int]], int]
     ) -> Callable[..., Any]:
         def call(*arguments: object) -> Any:
-            numbers = [to_number(kind, value) for kind, value in zip(signature.parameters, arguments, strict=True)]
+            numbers = [
+                to_number(kind, pointer_number(value))
+                for kind, value in zip(signature.parameters, arguments, strict=True)
+            ]
             return from_number(signature.result, call_back(position, numbers))
 
         return call

@@ -58,7 +58,6 @@ def guarded(cascade: Cascade, c_type: str) -> tuple[View, Callable[[], None]]:
     cascade.agent.fill(address_of(view), size + 64, JUNK)
 
     def check_guard() -> None:
-        if difference := cascade.agent.difference(address_of(view) + size, JUNK.take(64)):
-            raise WrongData(f"the bytes behind {c_type} were overwritten {difference}")
+        cascade.agent.expect(address_of(view) + size, JUNK.take(64), f"the bytes behind {c_type} were overwritten")
 
     return view, check_guard

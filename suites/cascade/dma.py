@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple, Self
 
-from hil.agent.journal import Call
+from hil.agent.operations import Call
 from hil.agent.pattern import Pattern
 from hil.agent.view import View
 from hil.apis.cascade import Cascade, CascadeError, Channel
@@ -32,12 +32,13 @@ class Transfer:
 
     def __init__(self, cascade: Cascade, channel: Channel, direction: str, remote: RemoteBuffer, ep: int = 0) -> None:
         self.cascade, self.channel, self.ep, self.remote = cascade, channel, ep, remote
-        self.to_ep, self.size = direction == "set", min(remote.size, _MOST_USED)
+        self.to_ep, self.size = direction == "set", min(int(remote.size), _MOST_USED)
         self.function = "SetRemoteInputBuf" if self.to_ep else "GetRemoteInputBuf"
         # The local side, with a guard page at each end, and then a copy of the far side.
         self._copy_at = 2 * PAGE + self.size + -self.size % PAGE
         self._memory = cascade.allocate(self._copy_at + self.size)
         self._round = 0
+        cascade.agent.assume(remote.size)
         self.renew()
 
     @classmethod

@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hil.agent.abi import Struct, array
-from hil.agent.journal import Call
-from hil.agent.view import View, address_of, assign, cast, place, type_of
+from hil.agent.claims import AllOf, Compares, claiming
+from hil.agent.loop import Latency, repeating
+from hil.agent.operations import Call
+from hil.agent.traced import ref, source_of
+from hil.agent.view import View, assign, cast, place, type_of
 from hil.apis.cascade import names
 from hil.apis.cascade.codes import Attempt, CascadeError, HelperError, expecting
 from hil.apis.cascade.library import Library
-from hil.apis.cascade.memory import Buffer
+from hil.apis.cascade.memory import Buffer, DeviceHeap
 from hil.apis.cascade.names import Err
 from hil.apis.cascade.reader import CONTEXT, Reader
 from hil.apis.cascade.services import Services
@@ -24,7 +27,6 @@ from hil.errors import UnfitBench, Unsupported, WrongData
 
 MAIN_MODEL = "cascade"
 _UNSET_ID = 0x5A5A5A5A
-_MANY_BUFFERS = 100  # far more than any test of the suite holds
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Cascade(Library):
         self.services = services
         self.has_device = False
         self.channels: set[int] = set()
-        self._buffers: list[Buffer] = []
+        self._heap = DeviceHeap(self)
         self._others: list[Cascade] = []
         super().__init__(bench, bench.rc, name)
 
@@ -93,7 +95,7 @@ class Cascade(Library):
             self.has_device = function == "CreateDevice"
             self.channels = self.channels if self.has_device else set()
         elif function == "CreateCHN" and isinstance(arguments[0], View):
-            self.channels.add(arguments[0].value)
+            self.channels.add(_varying(arguments[0].value))
         elif function == "DestroyCHN":
             self.channels.discard(arguments[0])
         return record
@@ -107,9 +109,9 @@ class Cascade(Library):
             raise self.services.failure.with_traceback(None)
 
     def static_info(self, model: Model | str, reader: Reader | None = None) -> StaticInfo:
-        info = self.new(names.STATIC_INFO)
-        self.call("GetOfflineStaticInfo", reader, _context(model, reader), info, timeout=_timeout(model))
-        return self.read_static_info(info)
+        with self.agent.output(info := self.new(names.STATIC_INFO)):
+            self.call("GetOfflineStaticInfo", reader, _context(model, reader), info, timeout=_timeout(model))
+            return self.read_static_info(info)
 
     def read_static_info(self, info: View) -> StaticInfo:
         sizes = info.au32VariableBufferSize
@@ -120,7 +122,9 @@ class Cascade(Library):
         ]
         soc_count, model_size, *buffer_sizes = self.agent.values(places)
         if not 1 <= soc_count <= len(sizes):
-            raise WrongData(f"GetOfflineStaticInfo gave u32SocNum = {soc_count}; expected 1 to {len(sizes)}")
+            failure = WrongData(f"GetOfflineStaticInfo gave u32SocNum = {soc_count}; expected 1 to {len(sizes)}")
+            raise claiming(failure, _between(soc_count, len(sizes)))
+        self.agent.assume(soc_count)
         return StaticInfo(soc_count, model_size, tuple(buffer_sizes[:soc_count]))
 
     def device_attributes(self, buffer_sizes: Sequence[int], /, **raw: Any) -> View:
@@ -167,11 +171,12 @@ class Cascade(Library):
         **raw: Any,
     ) -> Channel:
         """`path` or `reader` replaces the model's file; `raw` sets members of the attributes."""
-        number = self.agent.new_for(names.PREFIX + "CreateCHN", 0)
-        self.agent.write(address_of(number), _UNSET_ID.to_bytes(4)[: type_of(number).size])
+        number = self.agent.new_for(names.PREFIX + "CreateCHN", 0, "channel")
+        number.value = _UNSET_ID % 256 ** type_of(number).size
         attributes, context = (self.channel_attributes(subnet_id, batch, **raw), _context(path or model, reader))
-        self.call("CreateCHN", number, attributes, reader, context, self.rc_mode, timeout=model.config.timeout)
-        return Channel(number.value, model, subnet_id)
+        with self.agent.output(number):
+            self.call("CreateCHN", number, attributes, reader, context, self.rc_mode, timeout=model.config.timeout)
+            return Channel(_varying(number.value), model, subnet_id)
 
     def destroy_channel(self, channel_id: int) -> None:
         self.call("DestroyCHN", channel_id, self.rc_mode)
@@ -207,18 +212,23 @@ class Cascade(Library):
         return [Subnet(*pair) for pair in zip(lists[::2], lists[1::2], strict=True)]
 
     def allocate(self, size: int) -> Buffer:
-        try:
-            self._buffers.append(buffer := Buffer(self, size))
-        except HelperError as refusal:
-            if len(self._buffers) > _MANY_BUFFERS:
-                raise MemoryError(f"the test holds {len(self._buffers)} buffers of device memory") from refusal
-            raise
-        return buffer
+        """It is freed once the test holds neither it nor an address in it."""
+        return self._heap.allocate(size)
+
+    @contextmanager
+    def repeat(self, rounds: int) -> Iterator[Latency]:
+        """Run the block once, then have the board repeat it. Each round frees the buffers that it has allocated."""
+        self._heap.free_dropped()
+        earlier = self._heap.keys
+        with repeating(self.agent, rounds) as latency, self._heap.keeping_what_is_dropped(earlier):
+            yield latency
+            self._heap.free_all(but=earlier)
 
     def tensors(self, channel: Channel, *variants: int, subnet_id: int | None = None, room: int = 0) -> Tensors:
         """Loaded tensors: a batch with an item for each variant of the input (see `Tensors.load`)."""
         subnets = self.subnets(channel)
         subnet_id = channel.subnet_id if subnet_id is None else subnet_id
+        self.agent.assume(*subnets[subnet_id].inputs, *subnets[subnet_id].outputs)
         tensors = Tensors(self.allocate, channel.model, subnet_id, subnets[subnet_id], len(variants) or 1, room)
         tensors.load(*variants)
         return tensors
@@ -270,7 +280,7 @@ class Cascade(Library):
             [place(each, at, name) for at in range(count) for name in ("phyTensorAddr", "u64TensorBufSize")]
         )
         return [
-            RemoteBuffer(address, _within(size, 2**32, "u64TensorBufSize"))
+            RemoteBuffer(_varying(address), _within(size, 2**32, "u64TensorBufSize"))
             for address, size in zip(values[::2], values[1::2], strict=True)
         ]
 
@@ -303,8 +313,7 @@ class Cascade(Library):
         if self.services.disturbed:
             self.process.resume()
         try:
-            while self._buffers:
-                self._buffers.pop().free()
+            self._heap.free_all()
             for channel_id in sorted(self.channels):
                 self.destroy_channel(channel_id)
             if self.has_device:
@@ -359,5 +368,16 @@ def _timeout(model: Model | str) -> float | None:
 
 def _within(value: int, most: int, name: str) -> int:
     if not 1 <= value <= most:
-        raise WrongData(f"the library gave {name} = {value}; expected 1 to {most}")
+        raise claiming(WrongData(f"the library gave {name} = {value}; expected 1 to {most}"), _between(value, most))
+    return value
+
+
+def _between(value: int, most: int) -> AllOf:
+    return AllOf([Compares(ref(value), ">=", 1), Compares(ref(value), "<=", most)])
+
+
+def _varying(value: int) -> int:
+    """An id or an address, which each round of a loop may get anew."""
+    if source := source_of(value):
+        source.varies = True
     return value

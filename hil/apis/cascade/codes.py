@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from hil.agent.journal import Call, mismatch
+from hil.agent.claims import OneOf, mismatch, wrong_result
+from hil.agent.operations import Call
+from hil.agent.traced import Constant, Ref
 from hil.apis.cascade.names import PREFIX, Err
 from hil.bench.base import Bench
 from hil.errors import ProductFailure, WrongData
@@ -32,6 +34,8 @@ NO_LINK = frozenset(
 )
 NO_DEVICE = BAD_CHANNEL | {Err.DEVICE_NOT_READY, Err.PCIE_INIT_FAIL, Err.CONNECTION_FAIL, Err.NO_ENOUGH_EP, Err.NOBUF}
 DISCONNECTED = NO_LINK | {Err.INVALID_CHNID, Err.EP_INVOKE_FAIL, Err.NOBUF, Err.MISMATCH_MSG, Err.RESPONSE_THREAD_FAIL}
+
+SUCCESS = Constant(0, "MI_SUCCESS")
 
 HOW_TO_SEE = {
     "MI_SUCCESS": "any board: test_flow.py",
@@ -65,6 +69,7 @@ class CascadeError(ProductFailure):
     def __init__(self, call: Call, code: Err | int) -> None:
         self.call, self.code = call, code
         super().__init__(mismatch(call, "MI_SUCCESS"))
+        self.claim = OneOf(Ref(call.gives), [SUCCESS])
 
 
 class UnknownCode(CascadeError, WrongData):
@@ -88,25 +93,34 @@ class Attempt:
 @contextmanager
 def expecting(bench: Bench, fitting: Iterable[Err], topic: str, *, must_refuse: bool) -> Iterator[Attempt]:
     """The first call in the block that fails ends it, so a bad argument may be caught early or late."""
-    allowed, attempt, calls = {*fitting, Err.FAIL}, Attempt(), bench.journal.calls
-    names = (
-        "any documented error" if len(allowed) == len(Err) else ", ".join(code.name for code in Err if code in allowed)
-    )
-    first = len(calls)
+    allowed, attempt = {*fitting, Err.FAIL}, Attempt()
+
+    def wrong(kind: type[ProductFailure], call: Call, remark: str = "") -> ProductFailure:
+        codes = [code for code in Err if code in allowed]
+        names = "any documented error" if len(codes) == len(Err) else ", ".join(code.name for code in codes)
+        known = bench.abi.constants
+        values = [Constant(known[code.c_name], code.c_name) for code in codes if code.c_name in known]
+        if must_refuse:
+            return wrong_result(kind, call, f"one of {names}{remark}", values, needs_a_reason=True)
+        return wrong_result(kind, call, f"MI_SUCCESS or {names}", [SUCCESS, *values])
+
+    def calls() -> list[Call]:
+        return [each for each in operations if isinstance(each, Call) and each.function.startswith(PREFIX)]
+
     try:
-        yield attempt
+        with bench.journal.capturing() as operations:
+            yield attempt
     except CascadeError as refusal:
         if refusal.code not in allowed:
-            failure = WrongData if isinstance(refusal, UnknownCode) else ProductFailure
-            raise failure(
-                mismatch(refusal.call, f"one of {names}" if must_refuse else f"MI_SUCCESS or {names}")
-            ) from None
-        attempt.code = refusal.code
+            raise wrong(WrongData if isinstance(refusal, UnknownCode) else ProductFailure, refusal.call) from None
+        attempt.code, refusal.call.was_refused = refusal.code, True
         bench.record(topic, f"{refusal.call.function.removeprefix(PREFIX)} gives {refusal.code!r}")
     else:
         if must_refuse:
-            made = [call for call in calls[first:] if call.function.startswith(PREFIX)]
             # A board that stalls may notice too late that it should have timed out.
             failure = ProductFailure if Err.TIMEOUT in allowed else WrongData
-            raise failure(mismatch(made[-1], f"one of {names}" + ", here or earlier" * (len(made) > 1)))
+            raise wrong(failure, calls()[-1], ", here or earlier" * (len(calls()) > 1))
         bench.record(topic, "accepted")
+    finally:
+        for call in calls():
+            call.is_optional = not (must_refuse and call.was_refused)

@@ -5,10 +5,11 @@ from functools import cache
 from typing import Any
 
 from hil.agent.abi import Abi
-from hil.agent.base import PendingCall
-from hil.agent.journal import Call, mismatch
+from hil.agent.claims import wrong_result
+from hil.agent.operations import Call
+from hil.agent.pending import PendingCall
 from hil.agent.view import View
-from hil.apis.cascade.codes import CascadeError, HelperError, UnknownCode
+from hil.apis.cascade.codes import SUCCESS, CascadeError, HelperError, UnknownCode
 from hil.apis.cascade.names import EP_MODE, LATER_FUNCTIONS, PREFIX, RC_MODE, Err
 from hil.bench.base import Bench
 from hil.bench.status_calls import CODE_BITS
@@ -67,8 +68,9 @@ class Library:
         address = self.agent.new_for("MI_SYS_MMA_Alloc", 3)
 
         def refused(pages: int) -> bool:
-            if not (status := self.agent.call("MI_SYS_MMA_Alloc", 0, None, pages * 4096, address)):
-                self.helper("MI_SYS_MMA_Free", 0, address.value)
+            with self.agent.output(address):
+                if not (status := self.agent.call("MI_SYS_MMA_Alloc", 0, None, pages * 4096, address)):
+                    self.helper("MI_SYS_MMA_Free", 0, address.value)
             return bool(status)
 
         return 4096 * bisect_left(range(1, at_most // 4096), True, key=refused) if refused(at_most // 4096) else at_most
@@ -76,7 +78,7 @@ class Library:
     def _check_helper(self, pending: PendingCall) -> None:
         pending.record.helper = pending.record.function.startswith("MI_SYS_")
         if pending.result() != self.abi.constant("MI_SUCCESS"):
-            raise HelperError(mismatch(pending.record, "MI_SUCCESS"))
+            raise wrong_result(HelperError, pending.record, "MI_SUCCESS", [SUCCESS])
 
     def require_version_1_1(self, feature: str) -> None:
         if self.bench.api_version == "1.0":
@@ -88,7 +90,9 @@ class Library:
         return PREFIX + function
 
     def _code(self, result: int) -> Err | int | None:
-        return None if result == self.abi.constant("MI_SUCCESS") else _codes(self.abi).get(result & CODE_BITS, result)
+        return (
+            None if result == self.abi.constant("MI_SUCCESS") else _codes(self.abi).get(result & CODE_BITS, int(result))
+        )
 
     def _name_result(self, function: str, result: Any) -> str:
         code = self._code(result)

@@ -1,7 +1,8 @@
 """A SerializedReadFunc that serves a model from the board's disk, whole, cut or damaged, without copying it."""
 
-from hil.agent.abi import Int, Pointer
-from hil.agent.stubs import callback_type
+from collections.abc import Callable
+
+from hil.agent.abi import Int, Pointer, signature_of
 from hil.apis.cascade.library import Library
 from hil.bench.model import Model
 from hil.errors import Unsupported
@@ -21,7 +22,7 @@ class Reader:
         length: int | None = None,
         flip: int | None = None,
     ) -> None:
-        signature = callback_type(library.abi.type("SerializedReadFunc"))
+        signature = signature_of(library.abi.type("SerializedReadFunc"))
         if not signature or [type(kind) for kind in signature.parameters] != [Pointer, Int, Int, Pointer]:
             raise Unsupported("hil does not know how this SDK's SerializedReadFunc is called")
         self._agent, self._path = library.agent, model.path
@@ -44,3 +45,14 @@ class Reader:
             at = destination + self._flip - offset
             self._agent.write(at, bytes([self._agent.read(at, 1)[0] ^ 0xFF]))
         return size if self.returns_size else 0
+
+    def in_c(self, names: list[str], file: Callable[[str], str]) -> list[str]:
+        """The body of the same function in a C program. `file` gives a board's path as C text."""
+        destination, offset, size = names[0], *(names[2:0:-1] if self._size_comes_first else names[1:3])
+        lines = [f"if ({offset} + {size} > {self._length}) return -1; /* the file is cut short */"]
+        lines = lines * (self._length is not None)
+        lines.append(f"if (load({destination}, {size}, {file(self._path)}, {offset}) < (size_t){size}) return -1;")
+        if self._flip is not None:
+            is_inside = f"{offset} <= {self._flip} && {self._flip} < {offset} + {size}"
+            lines.append(f"if ({is_inside}) ((char *){destination})[{self._flip} - {offset}] ^= 0xFF;")
+        return [*lines, f"return {size if self.returns_size else 0};"]

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hil.agent.base import Crashed, PendingCall
+from hil.agent.base import Crashed
+from hil.agent.operations import AsUsual, Event
+from hil.agent.pending import PendingCall
 from hil.apis.cascade.codes import NO_LINK, CascadeError
 from hil.apis.cascade.library import Library
 from hil.apis.cascade.names import SERVICE_CONFIG
@@ -125,6 +127,7 @@ class Services:
                 service.end()
         else:
             self._failures, self.disturbed = [], False
+            self._bench.journal.record(AsUsual(None))
 
     def provide_after_restarts(self) -> None:
         """If the test has restarted an EP, which took its service with it."""
@@ -146,6 +149,7 @@ class Services:
         if not self.all or len(self.all) < len(self._bench.eps):
             raise Unsupported("this test controls the service on every EP", "list EPs whose service is not external")
         self.disturbed = True
+        self._bench.journal.record(Event(None, "take the services on the EPs in hand"))
         return self.all
 
     def take_for_agent(self) -> list[Service]:

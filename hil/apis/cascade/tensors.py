@@ -6,10 +6,12 @@ from itertools import accumulate
 
 import xxhash
 
+from hil.agent.claims import Claim, Compares, Holds, claiming
 from hil.agent.pattern import Pattern
+from hil.agent.traced import ref, source_of
 from hil.apis.cascade.memory import Buffer
 from hil.bench.model import Model
-from hil.errors import WrongData
+from hil.errors import Unsupported, WrongData
 
 PAGE = 4096  # each tensor starts on one, which meets any alignment that the example's packing would
 _GUARD = Pattern.solid(0xC3)
@@ -38,6 +40,7 @@ class Tensors:
         self, allocate: Callable[[int], Buffer], model: Model, subnet_id: int, subnet: Subnet, batch: int, room: int
     ) -> None:
         """`room` is extra space behind each output, for positions."""
+        subnet = Subnet(tuple(map(int, subnet.inputs)), tuple(map(int, subnet.outputs)))
         self.model, self.subnet_id, self.subnet, self.batch, self._room = (model, subnet_id, subnet, batch, room)
         sizes = subnet.inputs * batch + subnet.outputs * batch
         *starts, end = accumulate((size + room + -(size + room) % PAGE + PAGE for size in sizes), initial=PAGE)
@@ -63,6 +66,7 @@ class Tensors:
         Variant 0 is the model's input file, or zeros where it has none. The others differ from it in
         one low bit of each tensor, which keeps real inputs, such as token ids, valid.
         """
+        self.buffer.check()
         from_file &= self.subnet_id == 0 and self.model.config.input is not None
         if from_file:
             self._check_size(self.model.input_file.stat().st_size, sum(self.subnet.inputs), "input")
@@ -75,11 +79,12 @@ class Tensors:
                     self._agent.fill(self._base + start, size)
                 if variant:
                     at = self._base + start + 4 * (variant - 1) % size
-                    self._agent.write(at, bytes([self._agent.read(at, 1)[0] ^ 1]))
+                    self._agent.write(at, bytes([self._agent.peek(at, 1)[0] ^ 1]))
                 offset += size
         self.clear_outputs()
 
     def clear_outputs(self) -> None:
+        self.buffer.check()
         for item in range(self.batch):
             for start, size in self.outputs(item):
                 self._agent.fill(self._base + start, size + self._room)
@@ -88,9 +93,11 @@ class Tensors:
     def result(self, item: int = 0, moved: Sequence[int] = ()) -> Outputs:
         self.buffer.flush()
         ranges = [(self._base + start, size) for start, size in self.outputs(item, moved)]
-        return Outputs(
-            self._agent.checksums(ranges), self._agent.read_many(ranges) if self.model.config.compare else None
-        )
+        if not self.model.config.compare:
+            return Outputs(self._agent.checksums(ranges), None)
+        if self._agent.heap.is_frozen:
+            raise Unsupported(f"repeat compares exactly, and the model '{self.model.name}' is compared by tolerance")
+        return Outputs(self._agent.checksums(ranges), self._agent.read_many(ranges))
 
     def expect(self, expected: Outputs, source: str, item: int = 0, moved: Sequence[int] = ()) -> None:
         """Fail unless an item's outputs match, under the model's rule."""
@@ -105,7 +112,15 @@ class Tensors:
                 difference = self._agent.difference(self._base + start, expected.contents[index])
             if difference:
                 where = f"output {index}" + f" of item {item}" * (self.batch > 1)
-                raise WrongData(f"{where} of model '{self.model.name}' differs from {source} {difference}")
+                failure = WrongData(f"{where} of model '{self.model.name}' differs from {source} {difference}")
+                raise claiming(failure, self._claim(index, self._base + start, got, expected))
+
+    def _claim(self, index: int, address: int, got: Outputs, expected: Outputs) -> Claim | None:
+        if got.contents and expected.contents:
+            return self.model.claim(index, got.contents[index], expected.contents[index])
+        if expected.contents and (look := source_of(got.checksums[index])):
+            return Holds(ref(address), expected.contents[index], look)
+        return Compares(ref(got.checksums[index]), "==", ref(expected.checksums[index]))
 
     def expect_golden(self, item: int = 0, moved: Sequence[int] = ()) -> None:
         golden = self.model.golden_file.read_bytes()

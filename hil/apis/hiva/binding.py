@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from hil.agent.journal import mismatch
+from hil.agent.claims import mismatch
 from hil.agent.view import address_of
 from hil.bench.base import Bench
 from hil.bench.model import Model

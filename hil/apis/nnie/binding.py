@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from hil.agent.abi import Interface, array
-from hil.agent.journal import mismatch
+from hil.agent.claims import mismatch
 from hil.agent.view import View
 from hil.bench.base import Bench
 from hil.bench.model import Model

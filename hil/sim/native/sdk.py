@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hil.agent.abi import Abi, Array, CType, Function, Int, Pointer, Struct
-from hil.agent.stubs import c_from_number, c_to_number, callback_type
+from hil.agent.abi import Abi, Array, CType, Function, Int, Pointer, Struct, signature_of
+from hil.agent.stubs import c_from_number, c_to_number
 from hil.sim.board import program_script
 from hil.toolchain import C_SOURCES, OWN_FLAGS, Toolchain
 
@@ -82,13 +82,14 @@ def declarations(abi: Abi) -> str:
     for name, kind in abi.types.items():
         if isinstance(kind, Struct) and kind.name == name:
             is_union = len(kind.members) > 1 and not any(member.offset for member in kind.members.values())
-            members = "".join(f"    {_declare(member.type, key)};\n" for key, member in kind.members.items())
+            in_order = sorted(kind.members.items(), key=lambda entry: entry[1].offset)
+            members = "".join(f"    {_declare(member.type, key)};\n" for key, member in in_order)
             lines.append(f"typedef {'union' if is_union else 'struct'} {{\n{members}}} {name};")
         elif isinstance(kind, Int) and kind.values:
             lines.append(
                 f"typedef enum {{ {', '.join(f'{key} = {value}' for key, value in kind.values.items())} }} {name};"
             )
-        elif signature := callback_type(kind):
+        elif signature := signature_of(kind):
             lines.append(f"typedef {_prototype(f'(*{name})', signature)};")
         else:
             lines.append(f"typedef {_declare(kind, name)};")
@@ -105,7 +106,7 @@ def forwarders(abi: Abi, prefix: str) -> str:
             continue
         cases = ""
         for at, kind in enumerate(function.parameters):
-            if signature := callback_type(kind):
+            if signature := signature_of(kind):
                 called = f"(({signature.name})call[{at}])({_arguments(signature)})"
                 cases += f"    if (position == {at}) return {c_to_number(signature.result, called)};\n"
         numbers = "".join(f"{c_to_number(kind, f'p{at}')}, " for at, kind in enumerate(function.parameters))

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from hil.agent.base import to_number
+from hil.agent.scalars import to_number
 from hil.sim.board import SimBoard
 from hil.sim.clock import VirtualClock
 from hil.sim.memory import Fault

@@ -16,7 +16,7 @@ class _Failed(Exception):
 
 def service(process: SimProcess, arguments: list[str]) -> int | None:
     threads = int(dict(getopt.getopt(arguments, "t:")[0]).get("-t", 0))
-    agent = SimAgent(process, CallContext(60))
+    agent = SimAgent(process, CallContext(60, process.clock))
     process.print(f"IPU Service starting with thread number: {threads}")
     agent.call("MI_SYS_Init", 0)
     config = agent.new(names.SERVICE_CONFIG, u32MaxWorkThread=threads)
@@ -35,7 +35,7 @@ def service(process: SimProcess, arguments: list[str]) -> int | None:
 
 def client(process: SimProcess, arguments: list[str]) -> int:
     options = dict(getopt.getopt(arguments, "m:i:l:")[0])
-    agent = SimAgent(process, CallContext(60))
+    agent = SimAgent(process, CallContext(60, process.clock))
     undo: list[tuple[object, ...]] = []
 
     def call(function: str, *values: object) -> None:

@@ -1,0 +1,125 @@
+"""Run a block once, then have the board repeat it with no round trips."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+
+from hil.agent.abi import Pointer
+from hil.agent.base import Agent
+from hil.agent.claims import Claim, Compares, OneOf, Returns, Steady, claiming
+from hil.agent.operations import Call, Inspect, Operation, Read, Repeat, show
+from hil.agent.pending import Running
+from hil.agent.protocol import Likeness
+from hil.agent.scalars import from_number
+from hil.agent.steps import REPEATABLE, Step, steps_of, value_given
+from hil.agent.traced import Ref, Source
+from hil.agent.view import address_of
+from hil.errors import ProductFailure, WrongData
+from hil.transport.wire import Decoder, encode
+
+MOST_STEPS = 20_000
+_PROGRESS_TIME = 0.25  # PROGRESS_EVERY of hil/c/loop.c
+
+
+@dataclass
+class Latency:
+    """Of the calls of one round together, in seconds on the board's clock, to within 1%. Set as the block ends."""
+
+    rounds: int = 0
+    """How many were timed: all but the first."""
+    p50: float = 0
+    p90: float = 0
+    p99: float = 0
+    max: float = 0
+
+
+class Loop(Running):
+    def __init__(self, lane: int, steps: Sequence[Step], rounds: int) -> None:
+        super().__init__(lane)
+        self.steps, self.rounds, self.value = steps, rounds, 0
+
+    def arrive(self, number: int, seconds: float) -> None:
+        self.value, self.done = number, True
+
+    def where(self, turn: int, step: int) -> tuple[Call | None, str]:
+        if not turn or not isinstance(call := self.steps[step].operation, Call):
+            return None, f"a loop of {self.rounds:,} rounds"
+        return call, f"{call}, in round {turn:,} of {self.rounds:,}"
+
+
+@contextmanager
+def repeating(agent: Agent, rounds: int) -> Iterator[Latency]:
+    if isinstance(rounds, bool) or not isinstance(rounds, int) or not 0 < rounds < 2**63:
+        raise ValueError(f"repeat takes a whole number of rounds, from 1, and not {rounds!r}")
+    agent.settle()
+    latency, journal = Latency(), agent.context.journal
+    with agent.heap.frozen():
+        with journal.capturing() as body:
+            yield latency
+            agent.settle()
+        _require_repeatable(agent, body)
+        journal.record(Repeat(agent.process, body, rounds))
+        if rounds > 1:
+            _run(agent, body, rounds, latency)
+
+
+def _require_repeatable(agent: Agent, body: list[Operation]) -> None:
+    calls = [each for each in body if isinstance(each, Call)]
+    is_plain = all(isinstance(each, REPEATABLE) and each.process is agent.process for each in body)
+    if not calls or not is_plain or any(call.lane != agent.caller.lane for call in calls):
+        raise ValueError(
+            "a board can repeat only the calls and the memory of one thread of one process, with at least one call; "
+            "move commands, files, faults, other processes and any inner repeat out of the block"
+        )
+
+
+def _run(agent: Agent, body: list[Operation], rounds: int, latency: Latency) -> None:
+    if len(steps := steps_of(body)) > MOST_STEPS:
+        raise ValueError(f"the block has {len(steps):,} steps, and a board repeats at most {MOST_STEPS:,}")
+    loop = Loop(agent.caller.lane, steps, rounds)
+    timeout = max(each.timeout or agent.context.call_timeout for each in body if isinstance(each, Call))
+    with agent.context.journal.muted():
+        program = agent.buffer(b"".join(encode(step.op, step.numbers, step.blob) for step in steps))
+        agent.launch(loop, 0, 0, (int(address_of(program)), len(program), len(steps), rounds), is_loop=True)
+        if not agent.wait_for(loop, timeout + _PROGRESS_TIME):
+            hang = f"a call in a loop of {rounds:,} rounds did not return within {timeout:g} s"
+            raise agent.give_up(hang, Returns(None, hung=True))
+        agent.take_result(loop)
+        (_, (turn, step), _), *times = Decoder().feed(loop.output)
+        if turn <= rounds:
+            raise _difference(agent, steps[step], loop.value, f"in round {turn:,} of {rounds:,}")
+    totals = list(accumulate(count for _, (_, count), _ in times))
+    latency.rounds = totals[-1]
+    latency.p50, latency.p90, latency.p99, latency.max = (
+        times[bisect_left(totals, share * totals[-1])][1][0] / 1e9 for share in (0.5, 0.9, 0.99, 1)
+    )
+
+
+def _difference(agent: Agent, step: Step, value: int, when: str) -> ProductFailure:
+    source = value_given(operation := step.operation)
+    assert source
+    first, likeness, claim = source.value, step.numbers[0], _claim(step, source)
+    if isinstance(operation, Call):
+        name = agent.name_result
+        expected = name(operation.function, first) if likeness == Likeness.SAME else f"one like {show(first)}"
+        got = name(operation.function, from_number(source.type, value))
+        failure = WrongData if operation.was_refused and not value else ProductFailure
+        return claiming(failure(f"{operation} differs {when}\n  expected: {expected}\n  got:      {got}"), claim)
+    if isinstance(operation, Inspect):
+        return claiming(WrongData(f"{operation.size:,} bytes that the block compares differ {when}"), claim)
+    what = f"{source.name or 'a value'} that the block reads" if isinstance(operation, Read) else "errno"
+    is_exact = step.numbers[1] == first or (first < 0 and not isinstance(first, float))
+    got = show(from_number(source.type, value)) if is_exact else "another value"
+    return claiming(WrongData(f"{what} differs {when}\n  expected: {show(first)}\n  got:      {got}"), claim)
+
+
+def _claim(step: Step, source: Source) -> Claim | None:
+    if isinstance(step.operation, Inspect):
+        return Steady(source)
+    if step.numbers[0] == Likeness.SAME:
+        return OneOf(Ref(source), [source.value]) if isinstance(source.value, int) else None
+    if isinstance(source.type, Pointer):
+        return Compares(Ref(source), "!=" if source.value else "==", 0)
+    return Compares(Ref(source), "<" if source.value < 0 else ">=", 0)

@@ -1,0 +1,228 @@
+"""All that a test does to a process, as data. Messages, Allure, C programs and loops on a board are made from it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from hil.agent.abi import CType, Function, Int
+from hil.agent.pattern import Pattern
+from hil.agent.traced import Ref, Source
+from hil.board.process import Process
+
+SHOWN_FIELDS = 10
+_SHOWN_TEXT = 200
+Where: TypeAlias = Ref | int
+"""An address: an offset from a block or from a value that a call gave, or else a bare number."""
+
+
+class Object(NamedTuple):
+    """The address of a C object, with the first few members that the test had set in it by then."""
+
+    address: Where
+    type: CType
+    fields: tuple[tuple[str, Any], ...] = ()
+    more: int = 0
+
+
+@dataclass(eq=False)
+class Callback:
+    address: int
+    function: Callable[..., Any]
+    signature: Function
+    results: set[Any] = field(default_factory=set)
+    """The first two that it has returned."""
+    acts: bool = False
+    """Whether it has made a call or written to memory."""
+
+
+Operand: TypeAlias = int | float | Ref | Object | Callback | None
+
+
+@dataclass(slots=True, eq=False)
+class Operation:
+    process: Process | None
+
+
+@dataclass(slots=True, eq=False)
+class Allocate(Operation):
+    """A zeroed block, or one that holds an argument's text or bytes and then a zero."""
+
+    gives: Source
+    type: CType
+    spelling: str
+    size: int
+    content: bytes | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Write(Operation):
+    """Of a scalar. For a bit field, `data` holds its neighbours too."""
+
+    address: Where
+    type: CType
+    bits: tuple[int, int] | None
+    value: Operand
+    data: bytes
+
+
+@dataclass(slots=True, eq=False)
+class Store(Operation):
+    address: Where
+    data: bytes
+
+
+@dataclass(slots=True, eq=False)
+class Fill(Operation):
+    address: Where
+    size: int
+    pattern: Pattern | None
+
+
+@dataclass(slots=True, eq=False)
+class Load(Operation):
+    address: Where
+    size: int
+    path: str
+    offset: int
+
+
+@dataclass(slots=True, eq=False)
+class Read(Operation):
+    """Of a scalar, whose type is that of `gives`."""
+
+    address: Where
+    bits: tuple[int, int] | None
+    data: bytes
+    gives: Source
+
+
+@dataclass(slots=True, eq=False)
+class Inspect(Operation):
+    """A look at some bytes: as they are, as text with its zero, or as their checksum."""
+
+    address: Where
+    size: int
+    checksum: int
+    gives: Source
+
+
+@dataclass(slots=True, eq=False)
+class Errno(Operation):
+    """Read, or else set to `value`."""
+
+    gives: Source | None
+    value: int
+
+
+@dataclass(slots=True, eq=False)
+class Call(Operation):
+    board: str
+    function: str
+    signature: Function
+    arguments: tuple[Operand, ...]
+    gives: Source
+    stub: int
+    stub_takes: int
+    """How many arguments, which for a variadic function may be more."""
+    pointer: Where | None
+    """What is called, unless that is a function with a name."""
+    place: Where | None
+    """Where a struct that it returns is put."""
+    lane: int
+    began: float = field(default_factory=time.time)
+    started_at: float = field(default_factory=time.monotonic)
+    timeout: float = 0
+    result: str | None = None
+    """None until it returns."""
+    succeeded: bool = False
+    """Whether it returned 0 or nothing."""
+    seconds: float = 0
+    """On the board's clock."""
+    helper: bool = False
+    """Whether it only serves the calls under test, as an allocation does."""
+    is_optional: bool = False
+    """Whether sound firmware may accept it or refuse it."""
+    was_refused: bool = False
+
+    def __str__(self) -> str:
+        kinds = self.signature.parameters
+        return f"{self.function}({', '.join(map(show_as, kinds, self.arguments))})"
+
+
+@dataclass(slots=True, eq=False)
+class Assume(Operation):
+    """What the test does next rests on these values being what they were."""
+
+    sources: Sequence[Source]
+
+
+@dataclass(slots=True, eq=False)
+class Repeat(Operation):
+    """The board went on to repeat these, which come just before it in the record."""
+
+    body: Sequence[Operation]
+    rounds: int
+
+
+@dataclass(slots=True, eq=False)
+class Wait(Operation):
+    seconds: float
+
+
+@dataclass(slots=True, eq=False)
+class Command(Operation):
+    board: str
+    line: str
+
+
+@dataclass(slots=True, eq=False)
+class Put(Operation):
+    board: str
+    path: str
+    content: Path | bytes
+
+
+@dataclass(slots=True, eq=False)
+class Event(Operation):
+    """What no C program on one board can do by itself."""
+
+    text: str
+
+
+@dataclass(slots=True, eq=False)
+class AsUsual(Operation):
+    """The bench is served as boards.yaml says, whatever was done to it before."""
+
+
+def show(value: object) -> str:
+    if value is None:
+        return "NULL"
+    if isinstance(value, Ref):
+        return show(value.value)
+    if isinstance(value, Object):
+        return _show_object(value)
+    if isinstance(value, Callback):
+        return "<callback>"
+    if isinstance(value, bytes):
+        return f"<{len(value)} bytes>"
+    if isinstance(value, str) and len(value) > _SHOWN_TEXT:
+        return f"{value[:_SHOWN_TEXT] + '...'!r} ({len(value)} characters)"
+    return hex(value) if isinstance(value, int) and value >= 0x100000 else repr(value)
+
+
+def show_as(kind: CType, value: Operand) -> str:
+    number = value.value if isinstance(value, Ref) else value
+    return (isinstance(kind, Int) and isinstance(number, int) and kind.name_of(number)) or show(value)
+
+
+def _show_object(shown: Object) -> str:
+    if not shown.fields:
+        return f"&{shown.type.name}"
+    if len(shown.fields) == 1 and not shown.fields[0][0] and isinstance(shown.fields[0][1], str):
+        return show(shown.fields[0][1])
+    fields = [f"{path.lstrip('.')}={show(value)}" if path else show(value) for path, value in shown.fields]
+    return f"&{{{', '.join(fields + [f'and {shown.more} more'] * bool(shown.more))}}}"

@@ -1,0 +1,70 @@
+"""A call between its start and its result."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from hil.agent.abi import Struct
+from hil.agent.claims import Returns
+from hil.agent.operations import Call
+from hil.agent.scalars import from_number
+
+if TYPE_CHECKING:
+    from hil.agent.base import Agent
+
+
+class Running:
+    """Whatever keeps a thread of the board's process busy."""
+
+    def __init__(self, lane: int) -> None:
+        self.lane, self.done, self.errno = lane, False, 0
+        self.output = b""
+        self.signs_of_life = 0
+        self.callbacks: deque[Sequence[int]] | None = deque()
+        """Those that wait for the thread that made the call. None if that may be doing something else."""
+
+    def arrive(self, number: int, seconds: float) -> None:
+        raise NotImplementedError
+
+    def where(self, turn: int, step: int) -> tuple[Call | None, str]:
+        """The call that it is in, and how a message names that."""
+        raise NotImplementedError
+
+
+class PendingCall(Running):
+    def __init__(self, agent: Agent, record: Call, arguments: list[Any]) -> None:
+        super().__init__(record.lane)
+        self.record, self._agent = record, agent
+        self._arguments = arguments  # their memory must outlive the call
+        self._value: Any = None
+        self.check: Callable[[PendingCall], object] | None = None
+        """Set for a queued call, whose result nobody waits for."""
+
+    def returned_within(self, timeout: float) -> bool:
+        return self.done or self._agent.wait_for(self, timeout)
+
+    def result(self, timeout: float | None = None) -> Any:
+        self.record.timeout = timeout = timeout or self._agent.context.call_timeout
+        if not self.returned_within(timeout):
+            self.record.result = "hung"
+            hang = f"{self.record} did not return within {timeout:g} s"
+            raise self._agent.give_up(hang, Returns(self.record, hung=True))
+        if not self.check:
+            self._agent.take_result(self)
+        return self._value
+
+    def arrive(self, number: int, seconds: float) -> None:
+        record, kind = self.record, self.record.signature.result
+        if isinstance(kind, Struct):
+            plain = self._value = self._arguments[-1]
+        else:
+            plain = record.gives.value = from_number(kind, number)
+            self._value = None if plain is None else self._agent.traced_value(record.gives)
+        record.seconds, record.succeeded = seconds, not plain
+        record.result = self._agent.name_result(record.function, plain)
+        self.done = True
+
+    def where(self, turn: int, step: int) -> tuple[Call | None, str]:
+        return self.record, str(self.record)

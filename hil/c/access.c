@@ -1,0 +1,55 @@
+/* The work on memory that a single request and a loop have in common. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent_parts.h"
+#include "digest.h"
+
+/* Writes the XOR of several repeating patterns. */
+void hil_fill(const Message *request)
+{
+    uint8_t *to = POINTER(request->number[0]);
+    const uint8_t *pattern = request->blob;
+    size_t size = request->number[1], at, phase;
+    unsigned i;
+
+    memset(to, 0, size);
+    for (i = 2; i < request->count; pattern += request->number[i++])
+        for (at = phase = 0; at < size; at++) {
+            to[at] ^= pattern[phase];
+            phase = phase + 1 == request->number[i] ? 0 : phase + 1;
+        }
+}
+
+/* Copies through a buffer, because read() refuses some mappings of device memory. */
+uint64_t hil_load(const Message *request, int *error)
+{
+    uint8_t data[16384];
+    char *path = blob_text(request);
+    uint64_t size = request->number[1], copied = 0;
+    int fd = open(path, O_RDONLY);
+    long got = fd < 0 ? -1 : 1;
+
+    while (got > 0 && copied < size) {
+        got = pread(fd, data, size - copied < sizeof data ? size - copied : sizeof data, request->number[2] + copied);
+        if (got > 0) {
+            memcpy(POINTER(request->number[0] + copied), data, got);
+            copied += got;
+        }
+    }
+    *error = got < 0 ? errno : 0;
+    close(fd);
+    free(path);
+    return copied;
+}
+
+uint64_t hil_sum(const Message *request)
+{
+    Digest digest;
+
+    digest_start(&digest);
+    digest_add(&digest, POINTER(request->number[0]), request->number[1]);
+    return digest_value(&digest);
+}
