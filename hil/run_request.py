@@ -12,11 +12,13 @@ from hil.run_options import RUN_OPTIONS
 
 @dataclass(frozen=True)
 class Rounds:
-    """Go through the tests again and again, until one fails. The bench is restarted first, as a failure may last."""
+    """Go through the tests again and again, until one fails."""
 
     most: int
     watched: tuple[str, ...] = ()
     """The tests whose failures count. None means all."""
+    restarts_first: bool = True
+    """Whether an install restarts the bench even if it has the build, as a failure may last."""
 
 
 @dataclass(frozen=True)

@@ -6,22 +6,37 @@ import multiprocessing
 import os
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 from hil.bench.api import all_apis, find_api
 from hil.cli import main as hil
-from hil.results.model import read_run
-
-Job = tuple[str, str, str | None]
-"""A suite, a mutant, and the requirement that it breaks."""
+from hil.results.model import Run, read_run
+from tools import reproduce
 
 
-def complaint(job: Job) -> str | None:
-    suite, name, breaks = job
+@dataclass(frozen=True)
+class Job:
+    suite: str
+    name: str
+    breaks: str | None
+    """The requirement that a fault breaks."""
+    reproduce: bool
+    keep: Path | None
+
+
+def attend(job: Job) -> tuple[str | None, reproduce.Result | None]:
     with tempfile.TemporaryDirectory() as out, open(os.devnull, "w") as silence:
         os.dup2(silence.fileno(), 1)
-        hil(["run", suite, "--fault", name, "--out", out, *(["--requirement", breaks, "--", "-x"] if breaks else [])])
+        chosen = ["--requirement", job.breaks, "--", "-x"] if job.breaks else []
+        hil(["run", job.suite, "--fault", job.name, "--out", out, *chosen])
         run = read_run(Path(out))
+    failure = next((attempt for attempt in run.tests if attempt.outcome == "failed"), None)
+    made = reproduce.reproduce(job.name, run, failure, job.keep) if job.reproduce and failure else None
+    return complaint(job.name, job.breaks, run), made
+
+
+def complaint(name: str, breaks: str | None, run: Run) -> str | None:
     bad = [attempt for attempt in run.tests if attempt.outcome in ("failed", "error")]
     if breaks and any(attempt.outcome == "failed" and breaks in attempt.requirements for attempt in bad):
         return None
@@ -37,28 +52,38 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE")
     parser.add_argument("--only", default="", metavar="TEXT", help="only mutants with this in their name")
+    parser.add_argument(
+        "--reproduce", type=int, default=1, metavar="N", help="a C program of every N-th Cascade fault; 0 for none"
+    )
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="where to keep those programs")
     options = parser.parse_args()
     apis = [find_api(name) for name in options.suites] or all_apis()
     jobs = [
-        (api.name, mutant.name, mutant.breaks)
+        Job(api.name, mutant.name, mutant.breaks, _is_sampled(api.name, at, options.reproduce), options.keep)
         for api in apis
-        for mutant in api.mutants()
+        for at, mutant in enumerate(api.mutants())
         if options.only in mutant.name
     ]
     for module in ("hil.cli.run", "allure_pytest.plugin", "hypothesis.stateful"):
         importlib.import_module(module)  # once, for every child
     with multiprocessing.get_context("fork").Pool(maxtasksperchild=1) as pool:
-        complaints = pool.map(complaint, jobs, chunksize=1)
+        results = pool.map(attend, jobs, chunksize=1)
+    complaints, programs = [text for text, _ in results], [made for _, made in results if made]
     for text in filter(None, complaints):
         print(text)
     for api in apis:
-        mine = [(breaks, text) for (suite, _, breaks), text in zip(jobs, complaints, strict=True) if suite == api.name]
+        mine = [(job.breaks, text) for job, text in zip(jobs, complaints, strict=True) if job.suite == api.name]
         faults, lawful = ([text for breaks, text in mine if bool(breaks) is kind] for kind in (True, False))
         print(
             f"{api.name}: {faults.count(None)} of {len(faults)} faults caught,"
             f" {lawful.count(None)} of {len(lawful)} lawful variations passed"
         )
-    return 1 if any(complaints) or not jobs else 0
+    are_programs_good = not programs or reproduce.report(programs)
+    return 1 if any(complaints) or not jobs or not are_programs_good else 0
+
+
+def _is_sampled(suite: str, position: int, every: int) -> bool:
+    return suite == "cascade" and every > 0 and position % every == 0
 
 
 if __name__ == "__main__":

@@ -134,8 +134,6 @@ class Abi:
     """As in `struct stat`."""
     literals: dict[str, float | str] = field(default_factory=dict)
     """The constants that are no integers."""
-    inline: set[str] = field(default_factory=set)
-    """The functions that are `static` in the headers."""
     function_macros: set[str] = field(default_factory=set)
 
     def pointer(self, target: CType) -> Pointer:

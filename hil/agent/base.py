@@ -195,7 +195,7 @@ class Agent(RecordedMemory):
         if self._failure or self.hang:
             self._is_failure_told = True
             return self._failure or Hung(self.hang)
-        return claiming(Crashed(self.describe_end()), Returns(self._where_it_ended()[0]))
+        return claiming(Crashed(self.describe_end()), Returns(self.process, self._where_it_ended()[0]))
 
     def launch(self, running: Running, stub: int, target: int, numbers: Sequence[int], *, is_loop: bool) -> None:
         if self._failure:

@@ -12,7 +12,7 @@ import xxhash
 from hil.agent import constants, link, stubs
 from hil.agent.abi import Abi, Interface
 from hil.agent.backtrace import Frame, Symbol
-from hil.agent.dwarf import EXTERNAL, FUNCTION, TYPE, read_abi
+from hil.agent.dwarf import FUNCTION, TYPE, read_abi
 from hil.agent.headers import REMEDY, SdkHeaders
 from hil.agent.type_names import BUILT_IN
 from hil.errors import ConfigError
@@ -110,9 +110,7 @@ class AgentBuild:
         interface, source = self.interface, out.with_suffix(".c")
         lines = [f"{name} *{TYPE}{name.replace(' ', '__')};" for name in BUILT_IN]
         lines += [f"{name} *{TYPE}{name.split()[-1]};" for name in interface.types]
-        for name in interface.functions:
-            lines.append(f"__typeof__({name}) *{FUNCTION}{name};")
-            lines.append(f"extern __typeof__({name}) {name} __attribute__((weak)); char {EXTERNAL}{name};")
+        lines += [f"__typeof__({name}) *{FUNCTION}{name};" for name in interface.functions]
         flags = [*self.headers.flags, *PROBE_FLAGS, "-gdwarf-4", "-g2", "-w", str(source), "-o", str(out)]
         flags += ["-fno-eliminate-unused-debug-types"] * interface.whole
         self.headers.with_what_compiles(

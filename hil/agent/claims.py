@@ -6,6 +6,7 @@ from typing import TypeAlias, TypeVar
 
 from hil.agent.operations import Call, Where
 from hil.agent.traced import Ref, Source
+from hil.board.process import Process
 from hil.errors import ProductFailure
 
 Failure = TypeVar("Failure", bound=ProductFailure)
@@ -15,6 +16,7 @@ Failure = TypeVar("Failure", bound=ProductFailure)
 class Returns:
     """The call comes back, without a crash or a hang. With no call, the process lives on."""
 
+    process: Process
     call: Call | None
     hung: bool = False
 
@@ -74,16 +76,11 @@ class Declares:
 
 
 @dataclass(frozen=True)
-class AllOf:
-    claims: Sequence["Claim"]
-
-
-@dataclass(frozen=True)
 class AnyOf:
     claims: Sequence["Claim"]
 
 
-Claim: TypeAlias = Returns | OneOf | Compares | Holds | Near | Steady | Declares | AllOf | AnyOf
+Claim: TypeAlias = Returns | OneOf | Compares | Holds | Near | Steady | Declares | AnyOf
 
 
 def claiming(failure: Failure, claim: Claim | None) -> Failure:

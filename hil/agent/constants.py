@@ -18,10 +18,9 @@ _FUNCTION_MACRO = re.compile(r"^#define ([A-Za-z]\w*)\(", re.MULTILINE)
 _EXPANSION = re.compile(r"^hil_is_(\w+) (.*(?:\n(?!hil_is_).*)*)", re.MULTILINE)
 _QUOTED = re.compile(r""""(\\.|[^"\\])*"|'(\\.|[^'\\])*'""")
 _REAL, _POINTER = 8, 5  # of __builtin_classify_type
-_MACROS = (
-    "#define HIL_IF(kind, x, yes, no) __builtin_choose_expr(__builtin_classify_type(x) == kind, yes, no)",
-    f"#define HIL_WHOLE(x) HIL_IF({_REAL}, x, 0, HIL_IF({_POINTER}, x, (unsigned long)(x), x))",
-)
+_MACROS = f"""#define HIL_IF(kind, x, yes, no) __builtin_choose_expr(__builtin_classify_type(x) == kind, yes, no)
+#define HIL_WHOLE(x) HIL_IF({_REAL}, x, 0, HIL_IF({_POINTER}, x, (unsigned long)(x), x))
+"""
 
 
 def all_names(headers: SdkHeaders) -> list[str]:
@@ -39,7 +38,7 @@ def write_constants(toolchain: Toolchain, headers: SdkHeaders, names: Iterable[s
     asked = [f"hil_is_{name} {name}" for name in dict.fromkeys(names)]
     expanded = headers.with_what_compiles(source, asked, lambda: run("-E", "-P"))
     lines = [_line(name, text) for name, text in _EXPANSION.findall(expanded) if _may_be_a_value(text)]
-    headers.with_what_compiles(source, [*_MACROS, *lines], lambda: run(*PROBE_FLAGS, "-o", library))
+    headers.with_what_compiles(source, lines, lambda: run(*PROBE_FLAGS, "-o", library), _MACROS)
     out.write_text(json.dumps({"values": _read(library), "macros": _FUNCTION_MACRO.findall(headers.expanded)}))
 
 

@@ -9,7 +9,7 @@ from elftools.elf.elffile import ELFFile
 from hil.agent.abi import VOID, Abi, CType, Float, Function, Int, Member, Pointer, Struct, array
 from hil.agent.type_names import BUILT_IN
 
-FUNCTION, EXTERNAL, TYPE = "hil_function_", "hil_external_", "hil_type_"
+FUNCTION, TYPE = "hil_function_", "hil_type_"
 _FLOAT_ENCODING, _SIGNED_ENCODINGS, _UNSIGNED_ENCODINGS = 4, (5, 6), (2, 7, 8, 16)  # DW_ATE_*
 _TAGS = {"DW_TAG_structure_type": "struct", "DW_TAG_union_type": "union", "DW_TAG_enumeration_type": "enum"}
 _QUALIFIERS = ("DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_restrict_type", "DW_TAG_atomic_type")
@@ -49,15 +49,12 @@ class _Reader:
         self.abi = abi
         self._known: dict[int, CType] = {}
         self._named: list[DIE] = []
-        self._external: set[str] = set()
 
     def read_variable(self, entry: DIE) -> None:
         if entry.tag != "DW_TAG_variable" or not (name := _name(entry)).startswith("hil_"):
             return
         kind = self._type_of(entry)
-        if name.startswith(EXTERNAL):
-            self._external.add(name.removeprefix(EXTERNAL))
-        elif isinstance(kind, Pointer) and name.startswith(TYPE):
+        if isinstance(kind, Pointer) and name.startswith(TYPE):
             spelling = name.removeprefix(TYPE)
             self.abi.types[spaced if (spaced := spelling.replace("__", " ")) in BUILT_IN else spelling] = kind.target
         elif isinstance(kind, Pointer) and isinstance(kind.target, Function):
@@ -77,7 +74,6 @@ class _Reader:
             self.abi.types.setdefault(_name(entry), kind := self._type(entry))
             if entry.tag in _TAGS:
                 self.abi.tags[f"{_TAGS[entry.tag]} {_name(entry)}"] = kind
-        self.abi.inline = self.abi.functions.keys() - self._external
 
     def _type_of(self, user: DIE, alias: str = "") -> CType:
         if "DW_AT_type" not in user.attributes:

@@ -13,6 +13,7 @@ from hil.toolchain import CompileError, Toolchain
 REMEDY = "list the folders of the SDK's headers in sdk.include, and what they need in sdk.cflags"
 _FILE_MARKER = re.compile(r'^# \d+ "([^"]+)".*$', re.MULTILINE)
 _PROBE_LINE = re.compile(r"^hil-probe:(\d+):", re.MULTILINE)
+_ATTRIBUTE = re.compile(r"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)")
 Result = TypeVar("Result")
 
 
@@ -45,10 +46,21 @@ class SdkHeaders:
             if path.is_absolute() and (path.name in wanted or any(map(path.is_relative_to, folders))) and path.is_file()
         ]
 
-    def with_what_compiles(self, source: Path, lines: Sequence[str], run: Callable[[], Result]) -> Result:
+    @cached_property
+    def static_functions(self) -> set[str]:
+        """Also by the names that macros give them."""
+        code = _ATTRIBUTE.sub("", re.sub(r"(?m)^#.*", "", self.expanded))
+        static = set(re.findall(r"\bstatic\b[^;{}()=]*?(\w+)\s*\(", code))
+        return static | {
+            alias for alias, name in re.findall(r"(?m)^#define (\w+) (\w+)$", self.expanded) if name in static
+        }
+
+    def with_what_compiles(
+        self, source: Path, lines: Sequence[str], run: Callable[[], Result], prelude: str = ""
+    ) -> Result:
         """Write the headers and these lines to `source`, less each line that makes `run` fail."""
         while True:
-            source.write_text(self.includes + '#line 1 "hil-probe"\n' + "\n".join(lines) + "\n")
+            source.write_text(self.includes + prelude + '#line 1 "hil-probe"\n' + "\n".join(lines) + "\n")
             try:
                 return run()
             except CompileError as error:

@@ -80,7 +80,8 @@ class Linker:
 
     def _link(self, out: Path, objects: list[Path], refusals: Mapping[str, str]) -> None:
         run, what, compiled = self._toolchain.run, "hil's agent", Path(f"{out}-stubs.o")
-        (source := out.with_suffix(".c")).write_text(with_headers(self._headers, stubs.generate(self._abi, refusals)))
+        generated = stubs.generate(self._abi, self._headers.static_functions, refusals)
+        (source := out.with_suffix(".c")).write_text(with_headers(self._headers, generated))
         run([*self._headers.flags, *_TO_OBJECT, source, "-o", compiled], what, REMEDY)
         # A weak reference takes nothing from an archive. So first ask for all, and see which the archives have.
         weak = {name for name, binding in _symbols(compiled, defined=False).items() if binding == "STB_WEAK"}

@@ -85,7 +85,7 @@ def _run(agent: Agent, body: list[Operation], rounds: int, latency: Latency) -> 
         agent.launch(loop, 0, 0, (int(address_of(program)), len(program), len(steps), rounds), is_loop=True)
         if not agent.wait_for(loop, timeout + _PROGRESS_TIME):
             hang = f"a call in a loop of {rounds:,} rounds did not return within {timeout:g} s"
-            raise agent.give_up(hang, Returns(None, hung=True))
+            raise agent.give_up(hang, Returns(agent.process, None, hung=True))
         agent.take_result(loop)
         (_, (turn, step), _), *times = Decoder().feed(loop.output)
         if turn <= rounds:

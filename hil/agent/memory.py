@@ -46,6 +46,8 @@ class RecordedMemory(Memory):
     def __init__(self, abi: Abi, process: Process, context: CallContext) -> None:
         self.abi, self.process, self.context = abi, process, context
         self.heap = Heap(self._reserve)
+        self.keeps_what_it_sums = False
+        """For a process whose results another is compared with. A reproducer of that other needs the bytes."""
         self._void_pointer = abi.pointer(VOID)
 
     def new(self, kind: str | CType, value: Any = None, /, *, spare: int = 0, **members: object) -> View:
@@ -194,7 +196,10 @@ class RecordedMemory(Memory):
         return self.traced_value(source, at.block)
 
     def _inspected(self, start: int, size: int, checksum: int, kind: CType) -> Source:
-        self.context.journal.record(look := Inspect(self.process, ref(start), size, checksum, Source(kind, checksum)))
+        journal, look = self.context.journal, Inspect(self.process, ref(start), size, checksum, Source(kind, checksum))
+        if self.keeps_what_it_sums and journal.keeps_all and kind is CHECKSUM:
+            look.data = self.peek(int(start), size)
+        journal.record(look, len(look.data or b""))
         return look.gives
 
     def _changing(self, operation: Operation, size: int = 0) -> None:

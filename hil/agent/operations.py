@@ -108,6 +108,8 @@ class Inspect(Operation):
     size: int
     checksum: int
     gives: Source
+    data: bytes | None = None
+    """Seldom kept: see `keeps_what_it_sums`."""
 
 
 @dataclass(slots=True, eq=False)

@@ -50,7 +50,7 @@ class PendingCall(Running):
         if not self.returned_within(timeout):
             self.record.result = "hung"
             hang = f"{self.record} did not return within {timeout:g} s"
-            raise self._agent.give_up(hang, Returns(self.record, hung=True))
+            raise self._agent.give_up(hang, Returns(self._agent.process, self.record, hung=True))
         if not self.check:
             self._agent.take_result(self)
         return self._value

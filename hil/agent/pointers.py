@@ -108,14 +108,14 @@ def address(memory: Memory, kind: Pointer, value: int, source: Source, owner: ob
     return made
 
 
-def pointed_to(pointer: Address, other: object) -> object:
+def pointed_to(pointer: Address, other: object, *, as_text: bool = False) -> object:
     """In the form of what it is compared with: None for NULL, or else text or bytes."""
     if int(pointer) == 0 or other is None:
         return None if int(pointer) == 0 else int(pointer)
     if isinstance(other, bytes) and not is_byte(pointer._type.target):
         return pointer._memory.read(pointer, len(other))
     text = pointer._memory.text_at(pointer)
-    return text if isinstance(other, str) else text.encode(errors="surrogateescape")
+    return text if as_text or isinstance(other, str) else text.encode(errors="surrogateescape")
 
 
 def owner_of(text: Text) -> Address | View | None:

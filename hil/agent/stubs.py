@@ -6,7 +6,7 @@ It is compiled after the user's headers and with the user's flags, so it is C89,
 import json
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 
@@ -72,14 +72,14 @@ class Table:
         self._count += 1 + callbacks
 
 
-def generate(abi: Abi, refusals: Mapping[str, str] = {}) -> str:
-    """`refusals` says why some functions are left out."""
+def generate(abi: Abi, static: Container[str], refusals: Mapping[str, str]) -> str:
+    """`static` are the functions that the headers themselves define. `refusals` says why some are left out."""
     parts, rows = [], []
     for index, (name, function) in enumerate(sorted(abi.functions.items())):
         if why := refusals.get(name) or why_not_callable(function):
             rows.append(f"{{0, 0, {json.dumps(why).replace('?', chr(92) + '?')}}}")
             continue
-        if name not in abi.inline:
+        if name not in static:
             parts.append(f"extern __typeof__({name}) {name} __attribute__((weak));")
         # Through a pointer, so that the compiler cannot put a builtin of its own in the library's place.
         parts.append(_caller(f"hil_call_{index}", function, f"__typeof__({name}) *"))

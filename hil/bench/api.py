@@ -6,7 +6,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hil.bench.base import ApiOnBench
+from hil.agent.effects import Effect
+from hil.bench.base import ApiOnBench, Bench
 from hil.bench.catalogue import Requirement, read_catalogue
 from hil.bench.simulated import SimBench
 from hil.errors import ConfigError
@@ -36,6 +37,10 @@ class Api(ApiOnBench):
     """The models that the suite asks for by name."""
     sim_settings: Mapping[str, int] = {}
     """The simulator's limits, and their defaults."""
+    effects: Mapping[str, Effect] = {}
+    """Of each function that changes only what it is given. A reproducer keeps every call of the others."""
+    trouble_only_harms = False
+    """True if no call needs a command, a signal or a second process in order to succeed."""
 
     @property
     def has_suite(self) -> bool:
@@ -50,6 +55,9 @@ class Api(ApiOnBench):
         """The C names that the API's document gives, as its simulator declares them."""
         with self.sim_bench() as bench:
             return bench.abi.names()
+
+    def serve_as_usual(self, bench: Bench) -> None:
+        """Start what a program on the RC needs besides itself."""
 
     def least_bench(self, version: str) -> Mapping[str, int]:
         """Settings for the least simulated bench that can be certified. What passes there is required."""

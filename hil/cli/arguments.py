@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,13 @@ def _days(text: str) -> int:
     if not text.isdigit():
         raise ArgumentTypeError("give a whole number of days")
     return int(text)
+
+
+def _minutes(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < 10**6:
+            return float(text)
+    raise ArgumentTypeError("give a number of minutes")
 
 
 def _count(text: str) -> int:
@@ -100,6 +108,14 @@ def parse(argv: list[str]) -> Namespace:
         help="the most tries to see the failure at all (default: 100)",
     )
 
+    repro = command("repro", "repro:repro", "make a C program that shows why a test failed", with_build)
+    repro.add_argument("run", type=Path, metavar="RUN", help="a run's folder")
+    repro.add_argument("test", metavar="TEST", help="the id of a test that failed in it, or a part of that id")
+    repro.add_argument("--out", metavar="DIR", type=Path, required=True, help="a new folder for the program")
+    repro.add_argument(
+        "--minutes", metavar="N", type=_minutes, default=10, help="when to stop making it shorter (default: 10)"
+    )
+
     execute = command("exec", "board:execute", "run a command on a board", BENCH_OPTIONS, "The command follows --.")
     execute.add_argument("board")
     execute.add_argument("--timeout", type=float, default=600, metavar="SECONDS", help="default: 600")
@@ -120,6 +136,13 @@ def parse(argv: list[str]) -> Namespace:
     nightly.add_argument("suites", **suites)  # type: ignore[arg-type]
     nightly.add_argument("--history", metavar="DIR", type=Path, required=True, help="where the nights are kept")
     nightly.add_argument("--prune-logs", metavar="DAYS", type=_days, help="afterwards, remove the logs of older runs")
+    nightly.add_argument(
+        "--repro-minutes",
+        metavar="N",
+        type=_minutes,
+        default=20,
+        help="for C programs that show the new failures; 0 makes none (default: 20)",
+    )
 
     compare = command("compare", "report:compare", "say what changed between two runs")
     for name in ("before", "after"):
@@ -150,6 +173,7 @@ def parse(argv: list[str]) -> Namespace:
     sim = commands.add_parser("sim", help="build and run your own C programs against the simulator")
     commands = sim.add_subparsers(title="commands", metavar="COMMAND", required=True)
     api = {"api": {"metavar": "NAME", "help": "the API to simulate (default: that of a bench with no api key)"}}
+    api |= {name: RUN_OPTIONS[name] for name in ("fault", "sim-setting")}
     sim_sdk = command("sdk", "sim:sdk", "write headers, libraries and models to build against", api)
     sim_sdk.add_argument("out", type=Path, metavar="OUT")
     sim_sdk.add_argument("--cc", default="cc", help="a compiler for 64-bit Linux (default: cc)")

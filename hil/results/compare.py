@@ -13,6 +13,7 @@ _LEAST_MARGIN = 0.25  # of the usual value, so that a few steady nights do not m
 TITLES = {
     "new_failures": "New failures",
     "flaky": "Flaky (failed, then passed; not a pass)",
+    "reproducers": "C programs that show them",
     "still_failing": "Still failing",
     "known": "Known failures",
     "fixed": "Fixed",
@@ -32,6 +33,8 @@ class Changes(Record):
     against: str = ""
     """Empty if there was nothing to compare with."""
     entries: dict[str, list[tuple[str, str]]] = {}
+    new_causes: dict[str, str] = {}
+    """A test for each cause of failure that the earlier run did not have."""
 
     def add(self, kind: str, subject: str, remark: str = "") -> None:
         self.entries.setdefault(kind, []).append((subject, remark))
@@ -63,8 +66,11 @@ def compare(
 ) -> Changes:
     """`expected` holds the tests of `before` that this run was asked for too."""
     changes, tests, troubles = Changes(against=against), run.by_test(), Counter[tuple[str, str]]()
+    old_causes = {attempt.cause for attempt in before.values() if attempt.outcome == "failed"}
     for test, attempts in tests.items():
         now, earlier = deciding(attempts), before.get(test)
+        if now.outcome == "failed" and not now.known and now.cause not in old_causes:
+            changes.new_causes.setdefault(now.cause, test)
         if now.outcome == "error":
             troubles["no_verdict" if now.party is Party.LAB else "test_errors", now.cause] += 1
         elif kind := _kind(earlier, now, attempts):

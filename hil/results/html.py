@@ -17,11 +17,21 @@ REPORT, NIGHT = "report.html", "night.json"
 _MINOR = re.compile(r"^(header|deployed|input|golden) | library (ld-|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)[.-])")
 
 
+class Reproducer(Record):
+    folder: str = ""
+    """Within the run's. Empty if nothing was written."""
+    has_program: bool = False
+    remark: str = ""
+    """Why it has none."""
+
+
 class Night(Record):
     """What only a history knows about a run. Kept beside it, so that its report can be made again."""
 
     changes: Changes = Changes()
     trends: dict[str, list[float]] = {}
+    reproducers: dict[str, Reproducer] = {}
+    """By test."""
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,9 @@ class Run(Record):
     started: str = ""
     duration: float = 0
     seed: int = 0
+    fault: str = ""
+    sim_settings: list[str] = []
+    """As --fault and --sim-setting gave them."""
     identity: dict[str, str] = {}
     configuration: str = ""
     """Of a run for a certificate: the bench, as boards.yaml has it."""

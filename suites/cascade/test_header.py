@@ -1,9 +1,13 @@
 """The declarations, as the user's compiler reads them from the user's headers."""
 
+from itertools import pairwise
+
 import pytest
 
 from hil.agent.abi import Abi, Array, CType, Function, Int, Pointer
+from hil.agent.claims import Declares, claiming
 from hil.apis.cascade import Cascade, Err, names
+from hil.errors import WrongData
 
 MODE, READER = names.WORK_MODE, "SerializedReadFunc"
 TRANSFER = ("MI_IPU_CHN", "MI_U32", f"{names.TRANSFER_DESC} *")
@@ -72,6 +76,29 @@ def is_a(found: CType, spelling: str, abi: Abi) -> bool:
     return found is wanted
 
 
+def fail(message: str, claim: Declares | None) -> None:
+    raise claiming(WrongData(message), claim)
+
+
+def has_type(expression: str, spelling: str) -> Declares:
+    return Declares(
+        f"__builtin_types_compatible_p(__typeof__({expression}), {spelling})", f"{expression} is {spelling}"
+    )
+
+
+def comes_first(struct: str, first: str, second: str) -> Declares:
+    return Declares(f"offsetof({struct}, {first}) < offsetof({struct}, {second})", f"{first} comes before {second}")
+
+
+def expect_values(abi: Abi, table: dict[str, int]) -> None:
+    if wrong := [name for name in table if abi.constants.get(name) != table[name]]:
+        condition = f"{wrong[0]} == {table[wrong[0]]}"
+        fail(
+            "; ".join(f"{name}: expected {table[name]}, got {abi.constants.get(name)}" for name in wrong),
+            Declares(condition, condition) if wrong[0] in abi.constants else None,
+        )
+
+
 @pytest.mark.requirement("CAS-HDR-001")
 @pytest.mark.parametrize("function", PROTOTYPES)
 def test_function_is_declared_as_documented(cascade: Cascade, function: str) -> None:
@@ -81,9 +108,13 @@ def test_function_is_declared_as_documented(cascade: Cascade, function: str) -> 
     found = (declared.result, *declared.parameters)
 
     if len(found) != len(expected) or not all(is_a(*pair, cascade.abi) for pair in zip(found, expected, strict=True)):
-        pytest.fail(
+        in_c = [*expected[1:]] or ["void"]
+        for at, kind in enumerate(declared.parameters[: len(expected) - 1]):  # the document does not rule on const
+            in_c[at] = "const " * (isinstance(kind, Pointer) and kind.const) + in_c[at]
+        fail(
             f"the result and parameters of {function} differ\n"
-            f"  expected: {', '.join(expected)}\n  got:      {', '.join(kind.name for kind in found)}"
+            f"  expected: {', '.join(expected)}\n  got:      {', '.join(kind.name for kind in found)}",
+            has_type(names.PREFIX + function, f"{expected[0]}({', '.join(in_c)})"),
         )
 
 
@@ -103,18 +134,28 @@ def test_struct_is_defined_as_documented(cascade: Cascade, struct: str) -> None:
         cascade.require_version_1_1(struct)
     members, expected = cascade.abi.struct(struct).members, (FIRST_STRUCTS | LATER_STRUCTS)[struct]
 
-    assert sorted(members, key=lambda name: members[name].offset) == list(expected)
+    if (found := sorted(members, key=lambda name: members[name].offset)) != list(expected):
+        swapped = [
+            pair
+            for pair in pairwise(expected)
+            if set(pair) <= set(found) and found.index(pair[0]) > found.index(pair[1])
+        ]
+        fail(
+            f"the members of {struct} differ\n  expected: {', '.join(expected)}\n  got:      {', '.join(found)}",
+            comes_first(struct, *swapped[0]) if swapped else None,
+        )
     for name, spelling in expected.items():
         if members[name].bits or not is_a(members[name].type, spelling, cascade.abi):
-            pytest.fail(
-                f"the type of {struct}.{name} differs\n  expected: {spelling}\n  got:      {members[name].type.name}"
+            fail(
+                f"the type of {struct}.{name} differs\n  expected: {spelling}\n  got:      {members[name].type.name}",
+                has_type(f"(({struct} *)0)->{name}", spelling),
             )
 
 
 @pytest.mark.requirement("CAS-HDR-004")
 def test_work_modes_have_their_values(cascade: Cascade) -> None:
     assert isinstance(cascade.abi.type(names.WORK_MODE), Int)
-    assert (cascade.rc_mode, cascade.ep_mode) == (0, 1)
+    expect_values(cascade.abi, {names.RC_MODE: 0, names.EP_MODE: 1})
 
 
 @pytest.mark.requirement("CAS-HDR-005")
@@ -122,6 +163,4 @@ def test_codes_have_their_values(cascade: Cascade) -> None:
     absent = names.LATER_CODES if cascade.bench.api_version == "1.0" else ()
     table = {"MI_SUCCESS": 0} | {code.c_name: code.value for code in Err if code not in absent}
 
-    wrong = {name: cascade.abi.constants.get(name) for name in table if cascade.abi.constants.get(name) != table[name]}
-
-    assert not wrong, "; ".join(f"{name}: expected {table[name]}, got {value}" for name, value in wrong.items())
+    expect_values(cascade.abi, table)

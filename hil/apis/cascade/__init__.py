@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hil.agent.abi import Interface
-from hil.apis.cascade.binding import MAIN_MODEL, Cascade, Channel, open_cascade
+from hil.apis.cascade.binding import MAIN_MODEL, Cascade, Channel, open_cascade, serve_as_usual
 from hil.apis.cascade.codes import HOW_TO_SEE, CascadeError
+from hil.apis.cascade.effects import EFFECTS
 from hil.apis.cascade.library import Library
 from hil.apis.cascade.names import INTERFACE, Err
 from hil.apis.cascade.sim import SETTINGS, simulate
@@ -37,6 +38,8 @@ class CascadeApi(Api):
     main_model = MAIN_MODEL
     asserts_only_on_data = True
     sim_settings = SETTINGS
+    effects = EFFECTS
+    trouble_only_harms = True
 
     def interface(self, config: BenchConfig) -> Interface:
         return INTERFACE
@@ -53,6 +56,10 @@ class CascadeApi(Api):
         library = Library(bench, board, "first call")  # which calls MI_SYS_Init
         with library.process:
             library.agent.call("MI_SYS_Exit", 0)
+
+    def serve_as_usual(self, bench: Bench) -> None:
+        if failure := serve_as_usual(bench).failure:
+            raise failure
 
     def least_bench(self, version: str) -> Mapping[str, int]:
         return {"least_bench": 1} | ({"first_version": 1} if version == "1.0" else {})

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hil.agent.abi import Struct, array
-from hil.agent.claims import AllOf, Compares, claiming
+from hil.agent.claims import Compares, claiming
 from hil.agent.loop import Latency, repeating
 from hil.agent.operations import Call
 from hil.agent.traced import ref, source_of
@@ -84,6 +84,7 @@ class Cascade(Library):
     def another(self) -> Cascade:
         """A second application on the RC."""
         self._others.append(other := Cascade(self.bench, self.services, f"application {len(self._others) + 2}"))
+        other.agent.keeps_what_it_sums = True
         return other
 
     def call(self, function: str, *arguments: Any, timeout: float | None = None) -> Call:
@@ -342,15 +343,19 @@ class _Probe(Cascade):
         self.process.kill()
 
 
-@contextmanager
-def open_cascade(bench: Bench) -> Iterator[Cascade]:
-    """The EPs served, then a fresh application on the RC."""
-
+def serve_as_usual(bench: Bench) -> Services:
     def probe() -> Callable[[], None]:
         return _Probe(bench, services, "probe").connect
 
     services: Services = bench.state.setdefault("services", Services(bench, probe))
     services.provide()
+    return services
+
+
+@contextmanager
+def open_cascade(bench: Bench) -> Iterator[Cascade]:
+    """The EPs served, then a fresh application on the RC."""
+    services = serve_as_usual(bench)
     cascade = Cascade(bench, services)
     yield cascade
     cascade.close()
@@ -372,8 +377,8 @@ def _within(value: int, most: int, name: str) -> int:
     return value
 
 
-def _between(value: int, most: int) -> AllOf:
-    return AllOf([Compares(ref(value), ">=", 1), Compares(ref(value), "<=", most)])
+def _between(value: int, most: int) -> Compares:
+    return Compares(ref(value), ">=", 1) if value < 1 else Compares(ref(value), "<=", most)
 
 
 def _varying(value: int) -> int:

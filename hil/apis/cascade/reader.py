@@ -46,13 +46,15 @@ class Reader:
             self._agent.write(at, bytes([self._agent.read(at, 1)[0] ^ 0xFF]))
         return size if self.returns_size else 0
 
-    def in_c(self, names: list[str], file: Callable[[str], str]) -> list[str]:
-        """The body of the same function in a C program. `file` gives a board's path as C text."""
-        destination, offset, size = names[0], *(names[2:0:-1] if self._size_comes_first else names[1:3])
-        lines = [f"if ({offset} + {size} > {self._length}) return -1; /* the file is cut short */"]
+    @property
+    def c_parameters(self) -> tuple[str, ...]:
+        return ("to", *(("size", "offset") if self._size_comes_first else ("offset", "size")), "context")
+
+    def in_c(self, path_in_c: Callable[[str], str]) -> list[str]:
+        """The body of the same function in a reproducer."""
+        lines = [f"if (offset + size > {self._length}) return -1; /* the file is cut short */"]
         lines = lines * (self._length is not None)
-        lines.append(f"if (load({destination}, {size}, {file(self._path)}, {offset}) < (size_t){size}) return -1;")
-        if self._flip is not None:
-            is_inside = f"{offset} <= {self._flip} && {self._flip} < {offset} + {size}"
-            lines.append(f"if ({is_inside}) ((char *){destination})[{self._flip} - {offset}] ^= 0xFF;")
-        return [*lines, f"return {size if self.returns_size else 0};"]
+        lines.append(f"if (load_file(to, size, {path_in_c(self._path)}, offset) < (size_t)size) return -1;")
+        if (flip := self._flip) is not None:
+            lines.append(f"if (offset <= {flip} && {flip} < offset + size) ((char *)to)[{flip} - offset] ^= 0xFF;")
+        return [*lines, f"return {'size' if self.returns_size else 0};"]

@@ -191,4 +191,8 @@ class Services:
         cause = f"the RC could not create a device for {timeout:g} s"
         if len(self.all) < len(self._bench.eps) and refusals[-1].code in NO_LINK:
             raise LabError(f"{cause}: {refusals[-1].call.result}", "start the external service on each EP")
-        raise ProductFailure(f"{cause} after the services had started: {refusals[-1]}")
+        for refusal in refusals[:-1]:
+            refusal.call.was_refused = True
+        failure = ProductFailure(f"{cause} after the services had started: {refusals[-1]}")
+        failure.claim = refusals[-1].claim
+        raise failure

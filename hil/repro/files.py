@@ -1,0 +1,71 @@
+"""The files that a program opens, by paths that are relative to its folder."""
+
+import posixpath
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from hil.agent.operations import Operation, Put
+from hil.bench.base import Bench
+from hil.repro.failure import NoProgram
+from hil.text import mask_bytes
+
+LARGEST_COPY = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class File:
+    content: Path | bytes | None
+    """None if only the board has it."""
+    model: str = ""
+    on_board: str = ""
+    """Where the board has it already, if it is a model's."""
+
+    @cached_property
+    def is_copied(self) -> bool:
+        return isinstance(self.content, bytes) or bool(self.content and self.content.stat().st_size <= LARGEST_COPY)
+
+    @property
+    def origin(self) -> str:
+        return str(self.content) if isinstance(self.content, Path) else f"{self.on_board}, on the RC"
+
+
+class Files:
+    def __init__(self, bench: Bench, record: Iterable[Operation]) -> None:
+        self._workdir = f"{bench.rc.workdir}/"
+        self._on_board: dict[str, File] = {}
+        for model in bench.models.values():
+            self._on_board[model.path] = File(model.config.file, model.name, model.path)
+            if model.config.input:
+                self._on_board[model.input_path] = File(model.config.input, model.name, model.input_path)
+        self._on_board |= {each.path: File(each.content) for each in record if isinstance(each, Put)}
+        self.used: dict[str, File] = {}
+
+    def relative(self, text: str) -> str:
+        """The same text, with each of the board's paths that hil knows made relative."""
+        for path, file in self._on_board.items():
+            if path in text or (text.startswith(self._workdir) and path.startswith(f"{text.rstrip('/')}/")):
+                name = path.removeprefix(self._workdir) if path.startswith(self._workdir) else f"files{path}"
+                if f"{path}." not in text:
+                    self._use(posixpath.normpath(name), file)
+                text = text.replace(path, name)
+        return text.replace(self._workdir, "") or "." * bool(text)
+
+    def with_data(self, purpose: str, content: bytes) -> str:
+        same = (name for name, file in self.used.items() if file.content == content)
+        count = 1 + sum(name.startswith(f"data/{purpose}") for name in self.used)
+        return next(same, "") or self._use(f"data/{purpose}{count if count > 1 else ''}.bin", File(content))
+
+    def _use(self, name: str, file: File) -> str:
+        if name.startswith("../"):
+            raise NoProgram(f"the file {name} is outside the board's workdir")
+        if not file.model and file.is_copied and file.content:
+            require_no_secret(file.content if isinstance(file.content, bytes) else file.content.read_bytes())
+        self.used[name] = file
+        return name
+
+
+def require_no_secret(data: bytes) -> None:
+    if mask_bytes(data) != data:
+        raise NoProgram("the test hands the library a password from boards.yaml, which no program may hold")

@@ -1,0 +1,67 @@
+"""What the firmware's developer gets: repro.c, and a README that needs no hil to be understood."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from textwrap import indent
+
+import jinja2
+
+from hil.agent.operations import Call, Command, Event, Operation, Put, Repeat, Wait
+from hil.repro.failure import since_served
+from hil.repro.replay import Outcome
+from hil.repro.trials import BINARY, SOURCE
+from hil.results.model import Run
+from hil.storage import write_text
+from hil.text import printable
+
+README = "README.md"
+_SHOWN_STEPS = 200
+
+
+def write_folder(out: Path, outcome: Outcome, run: Run) -> None:
+    """`run` is the one in which the test failed again."""
+    environment = jinja2.Environment(trim_blocks=True, undefined=jinja2.StrictUndefined, autoescape=False)
+    template = environment.from_string(Path(__file__).with_name(f"{README}.jinja").read_text())
+    steps = list(_steps(since_served(outcome.record)))
+    text = template.render(
+        **vars(outcome),
+        test=outcome.attempt.id,
+        run=run,
+        simulated=not run.via,
+        place=f"the bench {run.bench}" if run.via else "hil's simulator",
+        identity="\n".join(f"{name}: {value}" for name, value in run.identity.items()) or run.why_simulated,
+        commands="\n".join(_commands(outcome, run)),
+        steps="\n".join(
+            [f"({len(steps) - _SHOWN_STEPS} earlier steps)"] * (len(steps) > _SHOWN_STEPS) + steps[-_SHOWN_STEPS:]
+        ),
+        block=lambda text: indent(text.strip("\n") or "(nothing)", "    "),
+    )
+    if outcome.trial:
+        write_text(out / SOURCE, outcome.trial.program.source)
+    write_text(out / README, printable(text).rstrip() + "\n")
+
+
+def _commands(outcome: Outcome, run: Run) -> list[str]:
+    if run.via:
+        return [outcome.build_command, f"{outcome.run_prefix} ./{BINARY}".strip()]
+    options = ["--api", run.api, *(["--fault", run.fault] if run.fault else [])]
+    options += [word for setting in run.sim_settings for word in ("--sim-setting", setting)]
+    chosen = shlex.join(options)
+    return [f"hil sim sdk sdk {chosen}", outcome.build_command, f"hil sim exec {chosen} --sdk sdk -- ./{BINARY}"]
+
+
+def _steps(record: Sequence[Operation]) -> Iterator[str]:
+    for each in record:
+        if isinstance(each, Call) and each.process:
+            yield f"{each.board}, {each.process.name}: {each} -> {each.result or '(no result)'}"
+        elif isinstance(each, Command):
+            yield f"{each.board}: $ {each.line}"
+        elif isinstance(each, Put):
+            yield f"{each.board}: write {each.path}"
+        elif isinstance(each, Wait):
+            yield f"wait {each.seconds:.2f} s"
+        elif isinstance(each, Repeat):
+            yield f"repeat the last {sum(isinstance(inner, Call) for inner in each.body)} calls, {each.rounds:,} times in all"
+        elif isinstance(each, Event):
+            yield each.text

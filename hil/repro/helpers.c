@@ -1,0 +1,33 @@
+/* A reproducer gets those of these that it uses. Each is a paragraph of its own. */
+
+/* A step on the way to the failure. */
+#define STEP(call, wanted) do { long long got_ = (call); if (got_ != (wanted)) { \
+    printf("line %d, before the failure: %lld is not %s\n", __LINE__, got_, #wanted); exit(2); } } while (0)
+
+/* Firmware may lawfully differ here, and then the failure cannot arise. */
+#define ASSUME(fact) do { if (!(fact)) { printf("line %d: not this case\n", __LINE__); exit(0); } } while (0)
+
+static size_t load_file(void *to, size_t size, const char *path, long offset)
+{
+    FILE *file = fopen(path, "rb");
+    size_t done = 0;
+    if (!file || fseek(file, offset, SEEK_SET)) { perror(path); exit(2); }
+    for (int byte; done < size && (byte = getc(file)) != EOF; done++) ((char *)to)[done] = (char)byte;
+    fclose(file);
+    return done;
+}
+
+static void compare_bytes(const void *expected, const void *got, size_t size)
+{
+    const unsigned char *one = expected, *other = got;
+    size_t at = 0;
+    while (at + 1 < size && one[at] == other[at]) at++;
+    printf("expected: 0x%02x at byte %zu of %zu\ngot:      0x%02x\n", one[at], at, size, other[at]);
+}
+
+static unsigned checksum_of(const void *memory, size_t size)
+{
+    unsigned sum = 2166136261u;
+    for (size_t at = 0; at < size; at++) sum = (sum ^ ((const unsigned char *)memory)[at]) * 16777619u;
+    return sum;
+}

@@ -1,0 +1,167 @@
+"""A pytest plugin that runs a failed test again with its whole record, and makes the program while the bench is up."""
+
+import tempfile
+import textwrap
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, cast
+
+import pytest
+
+from hil.agent.claims import Claim
+from hil.agent.operations import Operation
+from hil.bench.api import Api, find_api
+from hil.bench.base import Bench
+from hil.bench.hardware import Hardware
+from hil.errors import HilError, ProductFailure
+from hil.fixtures.activation import activate
+from hil.fixtures.selection import api_of, result_id
+from hil.repro.assertion import Comparison, as_compared, claim_of_assert
+from hil.repro.failure import NoProgram, find_failure, what_else_was_done
+from hil.repro.program import write_program
+from hil.repro.selection import Selection
+from hil.repro.shrink import shortest
+from hil.repro.trials import OnBoards, OnTheSimulator, Trial, Trials, write_files
+from hil.results.model import Attempt
+from hil.text import last_lines, printable
+
+
+@dataclass
+class Outcome:
+    attempt: Attempt
+    record: list[Operation] = field(default_factory=list)
+    """Up to the failure."""
+    trial: Trial | None = None
+    """Set only if the program has shown the failure."""
+    missing: str = ""
+    """Why else there is none."""
+    build_command: str = ""
+    run_prefix: str = ""
+    trouble: HilError | None = None
+
+
+@dataclass
+class _Seen:
+    """At the moment of an attempt's first failure."""
+
+    bench: Bench
+    record: list[Operation]
+    is_whole: bool
+    claim: Claim | None
+
+
+class Replay:
+    def __init__(self, test: str, cause: str, out: Path, deadline: float) -> None:
+        """The program's files go to `out`, as those of a simulated bench end with it."""
+        self._test, self._cause, self._out, self._deadline = test, cause, out, deadline
+        self._comparison: Comparison | None = None
+        self._seen: _Seen | None = None
+        self._failed: tuple[_Seen | None, Attempt, list[Operation]] | None = None
+        self.outcome: Outcome | None = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        items[:] = [item for item in items if result_id(item) == self._test]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        self._comparison = self._seen = None
+        activate(item.config).bench(api_of(item)).calls.keeps_all = True
+
+    def pytest_assertrepr_compare(self, op: str, left: object, right: object) -> None:
+        self._comparison = as_compared(op, left, right)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+        current = activate(item.config).attempts.current
+        if call.excinfo and current and current.bench and not self._seen:
+            journal = current.bench.journal
+            record = list(journal.operations)
+            self._seen = _Seen(
+                current.bench, record, len(record) == journal.recorded, self._claim(call.excinfo, record)
+            )
+        return (yield)
+
+    def pytest_runtest_logfinish(self) -> None:
+        current = self._session.attempts.current
+        if current and current.result and current.result.outcome == "failed" and not self._failed:
+            seen = self._seen
+            self._failed = seen, current.result, list(seen.bench.journal.operations)[len(seen.record) :] if seen else []
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, Any]:
+        self._session = activate(session.config)
+        result = yield
+        if self._failed:
+            seen, attempt, afterwards = self._failed
+            self.outcome = Outcome(attempt, seen.record if seen else [])
+            try:
+                self._make_program(self.outcome, seen, afterwards)
+            except NoProgram as reason:
+                self.outcome.missing = str(reason)
+            except HilError as trouble:
+                self.outcome.trouble, self.outcome.missing = trouble, f"it could not be tried: {trouble}"
+            except ProductFailure as failure:  # as when a kernel panics
+                self.outcome.missing = f"the bench failed as the program was tried: {failure}"
+        return result
+
+    def _claim(self, raised: pytest.ExceptionInfo[BaseException], record: list[Operation]) -> Claim | None:
+        if isinstance(raised.value, ProductFailure):
+            return cast(Claim | None, raised.value.claim)
+        frame = raised.tb
+        while frame.tb_next:
+            frame = frame.tb_next
+        statement = textwrap.dedent(str(raised.traceback[-1].statement))
+        return (
+            claim_of_assert(statement, frame, self._comparison, record)
+            if raised.errisinstance(AssertionError)
+            else None
+        )
+
+    def _make_program(self, outcome: Outcome, seen: _Seen | None, afterwards: list[Operation]) -> None:
+        if outcome.attempt.cause != self._cause:
+            raise NoProgram(f"run by itself, the test failed in another way than with: {self._cause}")
+        if not seen or not seen.claim:
+            raise NoProgram("the failure is no wrong result, wrong memory, crash or hang in the test's own C calls")
+        if not seen.is_whole:
+            raise NoProgram("the test makes more operations than hil keeps; write its long loop with repeat")
+        bench, api = seen.bench, find_api(seen.bench.api.name)
+        interface = api.interface(bench.config)
+        if not interface or interface.adapter:
+            raise NoProgram(f"the {api.name} API is reached through hil's own adapter, which no SDK has")
+        failure = find_failure(
+            seen.record,
+            afterwards * bool(api.effects),
+            seen.claim,
+            bench.rc.name,
+            trouble_only_harms=api.trouble_only_harms,
+        )
+        with tempfile.TemporaryDirectory(prefix="hil-repro-") as scratch:
+            trials = self._trials(bench, api, Path(scratch))
+            title = printable(self._test).replace("\n", " ")
+            trial = shortest(
+                Selection(failure, api.effects),
+                lambda kept: write_program(bench, trials.headers, title, failure, kept),
+                trials,
+                self._deadline,
+            )
+            outcome.build_command, outcome.run_prefix = trials.build_command, bench.rc.config.run_prefix
+        if not trial.shows_the_failure:
+            besides = what_else_was_done(seen.record, failure.process)
+            lanes = {getattr(each, "lane", None) for each in failure.operations} - {None}
+            besides = "; ".join(filter(None, [besides, "calls on several threads at once" * (len(lanes) > 1)]))
+            ending = "did not end" if trial.status is None else f"ended with status {trial.status}"
+            raise NoProgram(
+                f"the RC's own calls do not show it{f', without: {besides}' * bool(besides)}.\n"
+                f"  A program of them {ending}, and printed:\n{last_lines(trial.output, 4)}"
+            )
+        write_files(self._out, trial.program)
+        outcome.trial = trial
+
+    def _trials(self, bench: Bench, api: Api, scratch: Path) -> Trials:
+        if isinstance(bench, Hardware):
+            return OnBoards(bench, api, scratch)
+        interface = api.interface(bench.config)
+        assert interface
+        return OnTheSimulator(api, self._session.sim_settings, interface, scratch)
