@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
     from hil.bench.base import Bench
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "CommandTimeout",
     "ConfigError",

@@ -18,7 +18,13 @@ from tests.support.examples import blocks, run_commands, save_files
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
 
 
-@pytest.mark.parametrize("page", ["docs/writing-tests.md", pytest.param("docs/simulator.md", marks=needs_compiler)])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "docs/writing-tests.md",
+        *(pytest.param(f"docs/{name}.md", marks=needs_compiler) for name in ("simulator", "reproducers")),
+    ],
+)
 def test_commands_run_as_written(page):
     run_hil("init")
     for name in save_files(page):

@@ -53,7 +53,8 @@ def _line(name: str, expansion: str) -> str:
     if '"' in expansion and not _QUOTED.sub("", expansion).strip("() \n"):
         return f"const char hil_text_{name}[] = {name};"
     value = f"({name})"
-    kind = f"__builtin_constant_p({value}) * __builtin_classify_type({value})"
+    # The address of a variable is not known until the program is loaded.
+    kind = f"HIL_IF({_POINTER}, {value}, __builtin_constant_p({value}), 1) * __builtin_classify_type({value})"
     return (
         f"const double hil_real_{name} = HIL_IF({_REAL}, {value}, {value}, 0); "
         f"const long long hil_whole_{name}[] = {{{kind}, HIL_WHOLE({value}) < 0, HIL_WHOLE({value})}};"

@@ -13,3 +13,5 @@ class Effect:
     changes: tuple[int, ...] = ()
     joins: tuple[int, ...] = ()
     """These are one object from then on, as a buffer's physical address and its mapping are."""
+    only_contents: bool = False
+    """Whether it bears only on what a buffer holds, as a flush of the cache does."""

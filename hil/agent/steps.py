@@ -1,6 +1,6 @@
 """Turns the operations of one round into the steps that a board repeats. hil/c/loop.c takes them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import xxhash
@@ -26,6 +26,7 @@ from hil.agent.protocol import CALL_ARGUMENTS, CALL_STUB, NUMBER_BITS, Likeness,
 from hil.agent.scalars import widened
 from hil.agent.traced import Ref, Source
 
+_LOWEST_ADDRESS = 2**16
 _CHUNK = 2**19  # well within a message
 REPEATABLE = (Allocate, Write, Store, Fill, Load, Read, Inspect, Errno, Call, Assume)
 
@@ -47,6 +48,7 @@ def steps_of(operations: Sequence[Operation]) -> list[Step]:
         for position, operand in enumerate(operands):
             if isinstance(operand, Ref) and operand.source in given:
                 uses[operand.source].append((index, position, operand.offset & NUMBER_BITS))
+    _require_followed(operations, [operand for _, operands, _, _ in drafts for operand in operands], given)
     steps: list[Step] = []
     positions = []
     for op, operands, blob, operation in drafts:
@@ -60,6 +62,17 @@ def steps_of(operations: Sequence[Operation]) -> list[Step]:
         if step.op is Op.PASS:
             step.numbers[0] = positions[step.numbers[0]]
     return steps
+
+
+def _require_followed(operations: Sequence[Operation], operands: list[Ref | int], given: Collection[Source]) -> None:
+    """A board passes on an address with an offset, and no other arithmetic: that would keep the first round's."""
+    fresh = {source for source in given if source.varies or isinstance(source.type, Pointer)}
+    worked_out = {
+        leaf for each in operands if isinstance(each, Ref) and each.source.depth for leaf in each.source.leaves()
+    }
+    bare = {each for each in operands if not isinstance(each, Ref) and each >= _LOWEST_ADDRESS}
+    if fresh & worked_out or bare & {source.value for source in fresh}:
+        raise ValueError("in a block that is repeated, only add plain numbers to an address or an id that it gets")
 
 
 def value_given(operation: Operation) -> Source | None:
@@ -90,8 +103,8 @@ def _is_summed(read: Read) -> bool:
 def _draft(operation: Operation) -> Iterator[tuple[Op, list[Ref | int], bytes]]:
     match operation:
         case Allocate(gives=gives, size=size, content=content):
-            yield Op.FILL, [gives.value, size], b""
-            yield from _stores(gives.value, content or b"")
+            yield Op.FILL, [Ref(gives), size], b""
+            yield from _stores(Ref(gives), content or b"")
         case Write(address=address, bits=None, type=Int() | Pointer() as kind, value=value) if kind.size <= 8:
             yield Op.POKE, [address, kind.size, _operand(value)], b""
         case Write(address=address, data=data) | Store(address=address, data=data):

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import inspect
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, SupportsIndex, TypeVar
 
-from hil.agent.abi import CType
+from hil.agent.abi import CType, Int
+
+WORKED_OUT = Int("long long", 8, signed=True)
+_DEEPEST_FORMULA = 5
 
 
 @dataclass(slots=True, eq=False)
@@ -21,8 +26,17 @@ class Source:
     """A number that the test has found it equal to."""
     varies: bool = False
     """Whether it may differ from one round of a loop to the next."""
-    tested_at: tuple[str, int] | None = None
-    """The file and line that last asked whether it is true."""
+    formula: tuple[Ref | int, str, Ref | int] | None = None
+    """If the test has worked it out from others. The middle is one of C's operators."""
+    depth: int = 0
+    """Of formulas within formulas. Beyond a few, only this is kept."""
+
+    def leaves(self) -> Iterator[Source]:
+        """Itself, or else all that its formula rests on."""
+        if not self.formula:
+            yield self
+        for side in self.formula or ():
+            yield from side.source.leaves() if isinstance(side, Ref) else ()
 
 
 class Ref(NamedTuple):
@@ -34,6 +48,10 @@ class Ref(NamedTuple):
     @property
     def value(self) -> Any:
         return self.source.value + self.offset
+
+
+LAST_TESTED: dict[tuple[str, int], Ref | int] = {}
+"""What each line of code last asked the truth of. pytest tells of a failed comparison, but not of `assert x`."""
 
 
 class Constant(int):
@@ -51,23 +69,43 @@ class Constant(int):
         return Constant(both, f"{self.name} | {other.name}") if isinstance(other, Constant) else both
 
 
+def _following(symbol: str, work_out: Callable[[int, int], int]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """An operator of Traced, and its reflection."""
+
+    def apply(left: Any, right: Any) -> Any:
+        if not (isinstance(left, int) and isinstance(right, int)):
+            return NotImplemented
+        value, sides = work_out(int(left), int(right)), [side for side in (left, right) if isinstance(side, Traced)]
+        owners = tuple(side._owner for side in sides if side._owner is not None)
+        only_moves = symbol == "+" or (
+            sides[0] is left and (symbol == "-" or (symbol == "%" and right in (2**32, 2**64)))
+        )
+        if len(sides) == 1 and only_moves:
+            return traced(Traced, value, sides[0]._source, sides[0]._owner)
+        depth = 1 + max(side._source.depth for side in sides)
+        is_as_in_c = -(2**63) <= value < 2**63 and (symbol not in "/%" or min(int(left), int(right)) >= 0)
+        formula = (ref(left), symbol, ref(right)) if is_as_in_c and depth <= _DEEPEST_FORMULA else None
+        return traced(Traced, value, Source(WORKED_OUT, value, formula=formula, depth=depth), formula and owners)
+
+    return apply, lambda right, left: apply(left, right)
+
+
 class Traced(int):
-    """Adding a plain number to it keeps its source, and its owner alive."""
+    """What is worked out from it knows so too, and keeps its owner alive."""
 
     _source: Source
     _owner: object = None
 
-    def __add__(self, other: Any) -> Any:
-        return self._moved(int(self) + other) if _is_plain(other) else super().__add__(other)
-
-    __radd__ = __add__
-
-    def __sub__(self, other: Any) -> Any:
-        return self._moved(int(self) - other) if _is_plain(other) else super().__sub__(other)
-
-    def __mod__(self, other: Any) -> Any:
-        wraps_a_type = _is_plain(other) and other in (2**32, 2**64)  # which C does by itself
-        return self._moved(int(self) % other) if wraps_a_type else super().__mod__(other)
+    __add__, __radd__ = _following("+", operator.add)
+    __sub__, __rsub__ = _following("-", operator.sub)
+    __mul__, __rmul__ = _following("*", operator.mul)
+    __floordiv__, __rfloordiv__ = _following("/", operator.floordiv)
+    __mod__, __rmod__ = _following("%", operator.mod)
+    __and__, __rand__ = _following("&", operator.and_)
+    __or__, __ror__ = _following("|", operator.or_)
+    __xor__, __rxor__ = _following("^", operator.xor)
+    __lshift__, __rlshift__ = _following("<<", operator.lshift)
+    __rshift__, __rrshift__ = _following(">>", operator.rshift)
 
     def __eq__(self, other: object) -> bool:
         if (same := super().__eq__(other)) is True and _is_plain(other) and self._source.value == other:
@@ -81,14 +119,11 @@ class Traced(int):
 
     def __bool__(self) -> bool:
         if (frame := inspect.currentframe()) and (asker := frame.f_back):
-            self._source.tested_at = (asker.f_code.co_filename, asker.f_lineno)
+            LAST_TESTED[asker.f_code.co_filename, asker.f_lineno] = ref(self)
         return self != 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return int, (int(self),)
-
-    def _moved(self, value: int) -> Traced:
-        return traced(Traced, value, self._source, self._owner)
 
 
 class Real(float):

@@ -11,9 +11,8 @@ from hil.agent.abi import Pointer
 from hil.agent.claims import AnyOf, Claim, Compares, Holds, OneOf
 from hil.agent.operations import Call, Inspect, Operation
 from hil.agent.pointers import Address, pointed_to
-from hil.agent.traced import Data, Ref, offset_of, source_of
+from hil.agent.traced import LAST_TESTED, Data, Ref, offset_of, source_of
 from hil.agent.view import View, comparable, operand_of
-from hil.repro.failure import source_given
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
@@ -46,14 +45,15 @@ def claim_of_assert(
     if not isinstance(node, ast.Assert):
         return None
     parts = node.test.values if isinstance(node.test, ast.BoolOp) and isinstance(node.test.op, ast.And) else [node.test]
-    if any(isinstance(part, ast.BoolOp | ast.IfExp) for part in parts):
+    # Of `a or b` and of `any(...)`, one part alone would be too strict.
+    inner = [each for part in parts for each in ast.walk(part)]
+    if any(isinstance(each, ast.BoolOp | ast.IfExp) or getattr(each, "id", "") == "any" for each in inner):
         return None
     if last and any(isinstance(part, ast.Compare) for part in parts) and (claim := _Reader(record).claim(*last)):
         return claim
-    line = (where.tb_frame.f_code.co_filename, where.tb_lineno)
-    asked = [source for each in record if (source := source_given(each)) and source.tested_at == line]
-    if asked and not all(isinstance(part, ast.Compare) for part in parts):
-        return Compares(Ref(asked[-1]), "==" if asked[-1].value else "!=", 0)
+    asked = LAST_TESTED.get((where.tb_frame.f_code.co_filename, where.tb_lineno))
+    if isinstance(asked, Ref) and not all(isinstance(part, ast.Compare) for part in parts):
+        return Compares(asked, "==" if asked.value else "!=", 0)
     return None
 
 

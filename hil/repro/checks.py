@@ -1,9 +1,11 @@
 """The end of a program: it prints what it expected and what it got."""
 
+import re
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from os.path import commonprefix
 
 from hil.agent.abi import CType, Float, Int, Pointer
 from hil.agent.claims import AnyOf, Claim, Compares, Declares, Holds, Near, OneOf, Returns, Steady
@@ -66,7 +68,7 @@ class Checks:
         raise NoProgram("hil cannot write this check in C")
 
     def _one_of(self, value: Ref, allowed: Sequence[int]) -> Check:
-        got, terms, words = self._values.convert(value, _WHOLE), [], []
+        got, terms, words = self._values.convert(value, _WHOLE), [], [] if allowed else ["nothing"]
         for _, group in groupby(enumerate(sorted(allowed)), key=lambda entry: entry[1] - entry[0]):
             names = [self._values.convert(each, value.source.type) for _, each in group]
             if len(names) > 2:
@@ -74,12 +76,14 @@ class Checks:
             else:
                 terms += [f"{got} == {name}" for name in names]
             words += [f"{names[0]} to {names[-1]}"] if len(names) > 2 else names
-        expected = " or ".join(words).replace("\x02", "")
+        named = [each.name for each in allowed if isinstance(each, Constant)]
+        prefix = re.sub(r"[^_]*$", "", commonprefix(named)) if len(named) > 2 else ""  # noqa: RUF071 - no paths
+        expected = " or ".join([words[0], *(word.replace(prefix, "") for word in words[1:])]).replace("\x02", "")
         return Check(" || ".join(terms) or "0", *self._report(value, expected, []))
 
     def _compares(self, claim: Compares) -> Check:
         left, how, right = claim.left, claim.operator, claim.right
-        if not (isinstance(left, Ref) and left.source in self._values.expressions):
+        if not (isinstance(left, Ref) and (left.source.formula or left.source in self._values.expressions)):
             left, how, right = right, how.translate(str.maketrans("<>", "><")), left
         if not isinstance(left, Ref):
             raise NoProgram("the test compares nothing that this process gave")
@@ -145,26 +149,28 @@ class Watch:
 
     handler: list[str]
     arming: list[Statement]
+    ending: str
     got: str
 
 
 def watch_for(claim: Returns, seconds: int) -> Watch:
     status = claim.process.returncode or 0
     subject = f"{claim.call.function} returns" if claim.call else "every call returns"
-    arming = [f"puts({c_text.quoted(f'expected: {subject}'.encode())});", "fflush(stdout);"]
+    said = c_text.quoted(f"expected: {subject}\n".encode())
+    arming, ending = [f"fputs({said}, stderr);"], "return 0;"
     if claim.hung or status - 128 in signal.Signals.__members__.values():
         name = "SIGALRM" if claim.hung else signal.Signals(status - 128).name
         got = f"no return within {seconds} s" if claim.hung else name
         body = [f'fputs("{GOT}{got}\\n", stderr);', "signal(number, SIG_DFL);", "raise(number);"]
         head, arming = "static void report(int number)", [*arming, f"signal({name}, report);"]
     else:
-        got = "the library ends the process"
+        got, ending = "the library ends the process", "_exit(0);"
         body, head, arming = (
             [f'fputs("{GOT}{got}\\n", stderr);', "_exit(1);"],
             "static void report(void)",
             [*arming, "atexit(report);"],
         )
-    return Watch([head, "{", *(f"    {line}" for line in body), "}"], list(map(Statement, arming)), got)
+    return Watch([head, "{", *(f"    {line}" for line in body), "}"], list(map(Statement, arming)), ending, got)
 
 
 def _format(expected: str, got: str, *, raw: bool = False) -> str:

@@ -35,9 +35,9 @@ def sources_of(claim: Claim) -> Iterator[Source]:
         case Returns(call=call) if call:
             yield call.gives
         case OneOf(value=value):
-            yield value.source
+            yield from value.source.leaves()
         case Compares(left=left, right=right):
-            yield from (side.source for side in (left, right) if isinstance(side, Ref))
+            yield from (leaf for side in (left, right) if isinstance(side, Ref) for leaf in side.source.leaves())
         case Holds(after=look) | Near(look=look) | Steady(look=look):
             yield look
         case AnyOf(claims=claims):
@@ -61,6 +61,8 @@ def find_failure(
     if isinstance(claim, Declares):
         return Failure(claim, None, [], [], {})
     givers = {source: at for at, each in enumerate(before) if (source := source_given(each))}
+    if any(source.depth for source in sources_of(claim)):
+        raise NoProgram("the test works out what it expects in more steps than hil follows")
     if any(source not in givers for source in sources_of(claim)):
         raise NoProgram("the failure is in a callback that is written in Python, or in what an earlier test set up")
     last = max((givers[source] for source in sources_of(claim)), default=len(before) - 1)
@@ -71,9 +73,9 @@ def find_failure(
     if process.board != rc:
         raise NoProgram(f"the failure is in the {process.name} on {process.board}, and hil writes only for the RC")
     record = before[: last + 1]
-    if not trouble_only_harms or (isinstance(claim, OneOf) and claim.needs_a_reason):
-        if helpers := _helpers(record, process):
-            raise NoProgram(f"what the test expects rests on more than one program can do: {helpers}")
+    may_rest_on_others = not trouble_only_harms or (isinstance(claim, OneOf) and claim.needs_a_reason)
+    if may_rest_on_others and (helpers := what_else_was_done(record, process)):
+        raise NoProgram(f"what the test expects rests on more than one program can do: {helpers}")
     return Failure(
         claim,
         process,
@@ -83,11 +85,7 @@ def find_failure(
     )
 
 
-def what_else_was_done(record: Sequence[Operation], process: Process | None) -> str:
-    return _helpers(record, process) if process else ""
-
-
-def _helpers(record: Sequence[Operation], process: Process) -> str:
+def what_else_was_done(record: Sequence[Operation], process: Process) -> str:
     """All that was done besides, since the bench was last as usual, and that has not ended before `process` began."""
     usual = max((at for at, each in enumerate(record) if isinstance(each, AsUsual)), default=-1)
     begun = next((at for at, each in enumerate(record) if each.process is process), 0)
@@ -102,4 +100,5 @@ def _helpers(record: Sequence[Operation], process: Process) -> str:
             found.append(f"a command or a file on {each.board}")
         elif isinstance(each, Call) and each.process and each.process is not process and not each.helper:
             found.append(f"calls in a second process, the {each.process.name} on {each.board}")
-    return "; ".join(list(dict.fromkeys(found))[:6])
+    telling_first = sorted(dict.fromkeys(found), key=lambda text: "SIGKILL" in text)  # most kills only tidy up
+    return "; ".join(telling_first[:5])

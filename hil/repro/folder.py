@@ -62,6 +62,7 @@ def _steps(record: Sequence[Operation]) -> Iterator[str]:
         elif isinstance(each, Wait):
             yield f"wait {each.seconds:.2f} s"
         elif isinstance(each, Repeat):
-            yield f"repeat the last {sum(isinstance(inner, Call) for inner in each.body)} calls, {each.rounds:,} times in all"
+            calls = sum(isinstance(inner, Call) for inner in each.body)
+            yield f"repeat the last {calls} calls, {each.rounds:,} times in all"
         elif isinstance(each, Event):
             yield each.text

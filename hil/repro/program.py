@@ -43,7 +43,7 @@ _SYSTEM_HEADERS = {
     "signal.h": "signal",
     "stddef.h": "offsetof",
     "stdint.h": r"u?int\d+_t",
-    "stdio.h": "printf|puts",
+    "stdio.h": "printf|f?puts",
     "stdlib.h": "exit|calloc|system|atexit",
     "string.h": "memset|memcpy|memcmp|strcmp",
     "unistd.h": "alarm|_exit",
@@ -141,6 +141,7 @@ class _Writer:
         for at, operation in enumerate(self._kept):
             is_the_loop = fails_in_a_loop and loops.get(operation) is self._kept[-1]
             if watch and not is_armed and (is_the_loop or operation is self._last_claimed or not self._last_claimed):
+                self._values.declare_the_initialized()
                 self._statements += watch.arming
                 is_armed = True
             if operation in loops:
@@ -157,11 +158,7 @@ class _Writer:
         if watch:
             self._functions.append(watch.handler)
             self._got = watch.got
-            self._statements += [
-                Statement(f'puts("{GOT}just that");'),
-                Statement("fflush(stdout);"),
-                Statement("_exit(0);"),
-            ]
+            self._statements += [Statement(f'fputs("{GOT}just that\\n", stderr);'), Statement(watch.ending)]
         elif fails_in_a_loop:
             self._statements += [Statement('puts("every round was as expected");'), Statement("return 0;")]
         else:
@@ -176,7 +173,7 @@ class _Writer:
         check, failed = self._checks.of(self._claim), self._values.variable("failed")
         self._statements += [
             *check.before,
-            Statement(f"int {failed} = !({check.holds});", failed),
+            Statement(f"int {failed} = {_negated(check.holds)};", failed),
             Statement(check.report),
         ]
         self._got = check.got
@@ -188,7 +185,7 @@ class _Writer:
         check = self._checks.of(self._claim)
         self._statements += check.before
         self._statements.append(
-            Statement(f"if (!({check.holds}))", body=(Statement(check.report), Statement("return 1;")))
+            Statement(f"if ({_negated(check.holds)})", body=(Statement(check.report), Statement("return 1;")))
         )
 
     def _repeat(self, start: int, loop: Repeat, at: int) -> None:
@@ -300,7 +297,7 @@ class _Writer:
         elif (
             not callback.acts
             and len(callback.results) == 1
-            and isinstance(only := [*callback.results][0], int | float | None)
+            and isinstance(only := next(iter(callback.results)), int | float | None)
         ):
             body = [f"return {self._values.convert(only, signature.result)};".replace("\x02", "")]
         else:
@@ -347,3 +344,11 @@ def _is_summed(claim: Claim, look: Source) -> bool:
     if isinstance(claim, Compares):
         return look.type is CHECKSUM and look in sources_of(claim)
     return isinstance(claim, Steady) and claim.look is look
+
+
+def _negated(condition: str) -> str:
+    """Text in quotes may hold anything, so a condition with such is left whole."""
+    signs = re.findall(r" (==|!=|<=?|>=?|&&|\|\|) ", condition)
+    if signs in (["=="], ["!="]) and '"' not in condition:
+        return condition.replace(f" {signs[0]} ", " != " if signs == ["=="] else " == ")
+    return f"!({condition})"

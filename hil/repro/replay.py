@@ -123,7 +123,10 @@ class Replay:
         if outcome.attempt.cause != self._cause:
             raise NoProgram(f"run by itself, the test failed in another way than with: {self._cause}")
         if not seen or not seen.claim:
-            raise NoProgram("the failure is no wrong result, wrong memory, crash or hang in the test's own C calls")
+            raise NoProgram(
+                "hil cannot say in C what the test expects. It can for a result, a value or bytes that one of the "
+                "test's own calls gives, and for a crash or a hang in such a call"
+            )
         if not seen.is_whole:
             raise NoProgram("the test makes more operations than hil keeps; write its long loop with repeat")
         bench, api = seen.bench, find_api(seen.bench.api.name)
@@ -148,7 +151,7 @@ class Replay:
             )
             outcome.build_command, outcome.run_prefix = trials.build_command, bench.rc.config.run_prefix
         if not trial.shows_the_failure:
-            besides = what_else_was_done(seen.record, failure.process)
+            besides = what_else_was_done(seen.record, failure.process) if failure.process else ""
             lanes = {getattr(each, "lane", None) for each in failure.operations} - {None}
             besides = "; ".join(filter(None, [besides, "calls on several threads at once" * (len(lanes) > 1)]))
             ending = "did not end" if trial.status is None else f"ended with status {trial.status}"

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
+from hil.agent.claims import OneOf, Returns
 from hil.agent.effects import Effect
 from hil.agent.operations import (
     Allocate,
@@ -34,7 +35,8 @@ def refs_of(operation: Operation) -> Iterator[Ref]:
         operands.append(operation.value)
     elif isinstance(operation, Assume):
         operands = list(map(Ref, operation.sources))
-    return (ref for operand in operands if (ref := ref_in(operand)))
+    for ref in filter(None, map(ref_in, operands)):
+        yield from map(Ref, ref.source.leaves()) if ref.source.formula else (ref,)
 
 
 def ref_in(operand: object) -> Ref | None:
@@ -48,6 +50,7 @@ class Selection:
     def __init__(self, failure: Failure, effects: Mapping[str, Effect]) -> None:
         self._operations, self._effects = failure.operations, effects
         self._givers = {source: each for each in self._operations if (source := source_given(each))}
+        self._claimed = list(sources_of(failure.claim))
         self._joined: dict[Source, Source] = {}
         for operation in self._operations:
             self._join(operation)
@@ -55,7 +58,12 @@ class Selection:
         self._changers: defaultdict[Source, list[Operation]] = defaultdict(list)
         self._assumptions: defaultdict[object, list[Operation]] = defaultdict(list)
         self._note_what_each_does()
-        claimed = [self._givers[source] for source in sources_of(failure.claim) if source in self._givers]
+        self._tidying = [ref.source for call in failure.afterwards for ref in refs_of(call)]
+        self._leave_out_what_is_overwritten()
+        claim = failure.claim
+        if effects and (isinstance(claim, Returns) or (isinstance(claim, OneOf) and claim.needs_a_reason)):
+            self._leave_out_contents(self._operations[-1])
+        claimed = [self._givers[source] for source in self._claimed if source in self._givers]
         self._needed = [*claimed, *filter(self._is_always_needed, self._operations)]
         if not claimed and self._operations:  # it crashed as the test used its memory
             self._needed.append(self._operations[-1])
@@ -63,7 +71,11 @@ class Selection:
     def spare(self) -> list[Operation]:
         """Those that make no difference to sound firmware. Faulty firmware may need some of them to go wrong."""
         least = set(self.with_these(()))
-        return [each for each in self._operations if isinstance(each, Call | Wait) and each not in least]
+        return [
+            each
+            for each in self._operations
+            if isinstance(each, Call | Wait | Fill | Load | Store) and each not in least
+        ]
 
     def with_these(self, wanted: Iterable[Operation]) -> list[Operation]:
         kept: set[Operation] = set()
@@ -79,7 +91,43 @@ class Selection:
                 if (found := self._object(ref.source)) not in objects:
                     objects.add(found)
                     waiting += [*self._changers.get(found, ()), *self._assumptions.get(found, ())]
+        for source in self._tidying:  # a handle that is there anyway
+            if isinstance(read := self._givers.get(source), Read) and self._object(source) in objects:
+                kept.add(read)
         return [each for each in self._operations if each in kept]
+
+    def _leave_out_what_is_overwritten(self) -> None:
+        """A fill that is made again before any call has used the memory, and a flush that is then one too many."""
+        for found, changers in self._changers.items() if self._effects else ():
+            later: set[object] = set()
+            needed = []
+            for each in reversed(changers):
+                if isinstance(each, Call) and not self._is_about_contents(each):
+                    later = set()
+                elif isinstance(each, Fill | Call):
+                    key = (each.address, each.size) if isinstance(each, Fill) else (each.function, each.arguments)
+                    if key in later and not self._is_looked_at(found):
+                        continue
+                    later.add(key)
+                needed.append(each)
+            changers[:] = reversed(needed)
+
+    def _leave_out_contents(self, last: Operation) -> None:
+        """What a buffer holds is no reason for sound firmware to crash, nor to accept what it must refuse."""
+        for changers in self._changers.values():
+            contents = list(filter(self._is_about_contents, changers))
+            if contents and all(each is last or each in contents for each in changers[changers.index(contents[0]) :]):
+                changers[:] = [each for each in changers if each not in contents]
+
+    def _is_about_contents(self, operation: Operation) -> bool:
+        if isinstance(operation, Call):
+            return operation.function in self._effects and self._effects[operation.function].only_contents
+        is_raw = isinstance(operation, Fill | Load | Store) and isinstance(operation.address, Ref)
+        return is_raw and not isinstance(self._givers.get(next(refs_of(operation)).source), Allocate)
+
+    def _is_looked_at(self, found: Source) -> bool:
+        """More than once, so that what it held in between counts."""
+        return sum(self._object(source) is found for source in self._claimed) > 1
 
     def _is_always_needed(self, operation: Operation) -> bool:
         if isinstance(operation, Call):
@@ -94,7 +142,7 @@ class Selection:
     def _join(self, operation: Operation) -> None:
         sources: list[Source] = []
         if isinstance(operation, Read | Inspect) and isinstance(operation.address, Ref):
-            sources = [operation.address.source, operation.gives]
+            sources = [next(operation.address.source.leaves()), operation.gives]
         elif isinstance(operation, Call) and (effect := self._effects.get(operation.function)):
             sources = [ref.source for ref in self._arguments(operation, effect.joins)]
         for source in sources[1:]:
@@ -106,9 +154,9 @@ class Selection:
         for operation in self._operations:
             changed: set[Source] = set()
             if isinstance(operation, Write | Store | Fill | Load) and isinstance(operation.address, Ref):
-                changed = {block := self._object(operation.address.source)}
-                if isinstance(operation, Write) and (value := ref_in(operation.value)):
-                    self._leads_to[block].add(self._object(value.source))
+                changed = set(map(self._object, operation.address.source.leaves()))
+                for block in changed:
+                    self._leads_to[block].update(self._object(ref.source) for ref in refs_of(operation))
             elif isinstance(operation, Assume):  # it goes with what it is about, and with the next call
                 unplaced.append(operation)
                 for source in operation.sources:
@@ -124,7 +172,7 @@ class Selection:
         return [ref for at in positions if at < len(call.arguments) and (ref := ref_in(call.arguments[at]))]
 
     def _reached(self, refs: list[Ref]) -> set[Source]:
-        reached, waiting = set[Source](), [self._object(ref.source) for ref in refs]
+        reached, waiting = set[Source](), [self._object(leaf) for ref in refs for leaf in ref.source.leaves()]
         while waiting:
             if (found := waiting.pop()) not in reached:
                 reached.add(found)

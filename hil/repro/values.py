@@ -112,10 +112,15 @@ class Values:
 
     def _given(self, ref: Ref) -> tuple[str, CType]:
         kind = ref.source.type
-        if (text := self.expressions.get(ref.source)) is None:  # another process has given it
+        if ref.source.formula:
+            left, symbol, right = ref.source.formula
+            one, other = (_operand(self.convert(side, kind)) for side in (left, right))
+            text: str | None = f"({'(long long)' * (symbol in ('*', '<<', '-'))}{one} {symbol} {other})"
+        elif (text := self.expressions.get(ref.source)) is None:  # another process has given it
             if not isinstance(kind, Int | Float):
                 raise NoProgram("the test uses an address from outside this process's own calls")
             return self._literal(ref.value, kind), kind
+        assert text
         if not ref.offset:
             return text, kind
         moved = f"{text} {'+' if ref.offset > 0 else '-'} {number(abs(ref.offset))}"

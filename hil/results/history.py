@@ -144,7 +144,7 @@ class History:
         if run.complete:
             gone = [(run.bench, test) for test in expected - now.keys()]
             database.executemany("DELETE FROM standing WHERE bench = ? AND test = ?", gone)
-        kept = {"id", "outcome", "observations"}
+        kept = {"id", "outcome", "observations", "cause"}
         verdicts = [
             (run.bench, test, json.dumps(attempt.model_dump(include=kept) | {"selection": run.selection}))
             for test, attempt in now.items()

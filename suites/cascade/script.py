@@ -1,10 +1,12 @@
 """Steps that may come in any order. Each makes one call, and knows from the catalogue what must come of it."""
 
+from hil.agent.claims import Compares, claiming
+from hil.agent.traced import ref
 from hil.apis.cascade import Cascade, Channel, Err
 from hil.apis.cascade.codes import BAD_CHANNEL, NO_DEVICE
 from hil.apis.cascade.tensors import Outputs, Tensors
 from hil.bench.model import Model
-from hil.errors import ProductFailure
+from hil.errors import ProductFailure, WrongData
 from hil.suites.cascade.checks import QUEUES, expect_right
 from hil.suites.cascade.dma import Move, Transfer
 
@@ -51,7 +53,9 @@ class Script:
             if len(self._live) < SURE_CHANNELS:
                 raise ProductFailure(f"CreateCHN gave {attempt.code!r} with {len(self._live)} channels alive")
             return
-        assert channel.id not in self._live_ids(), f"CreateCHN gave out the id {channel.id}, which is in use"
+        if twins := [other for other in self._live_ids() if other == channel.id]:
+            failure = WrongData(f"CreateCHN gave out the id {channel.id}, which is in use")
+            raise claiming(failure, Compares(ref(channel.id), "!=", ref(twins[0])))
         self._slots[slot] = channel
         self._live.add(slot)
         self._transfers[slot] = (

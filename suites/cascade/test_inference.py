@@ -49,7 +49,7 @@ def test_model_gives_its_golden_output(cascade: Cascade, any_model: Model) -> No
 def test_each_subnet_writes_its_own_outputs_and_nothing_else(cascade: Cascade, any_model: Model) -> None:
     channel = cascade.open(any_model)
     subnets = cascade.subnets(channel)
-    results: dict[object, int] = {}
+    results: list[Outputs] = []
     cascade.destroy_channel(channel.id)
 
     for subnet_id, subnet in enumerate(subnets):
@@ -61,8 +61,11 @@ def test_each_subnet_writes_its_own_outputs_and_nothing_else(cascade: Cascade, a
         assert tensors.surroundings() == before, f"subnet {subnet_id} changed its inputs, or memory around its tensors"
         result = tensors.result()
         assert result != blank, f"subnet {subnet_id} wrote no output"
-        twin = results.setdefault((subnet, tuple(result.checksums)), subnet_id)
-        assert twin == subnet_id, f"subnet {subnet_id} gives the very output of subnet {twin}"
+        for twin in [at for at, other in enumerate(subnets[:subnet_id]) if other == subnet]:
+            assert result.checksums != results[twin].checksums, (
+                f"subnet {subnet_id} gives the very output of subnet {twin}"
+            )
+        results.append(result)
         cascade.destroy_channel(channel.id)
 
 
@@ -139,9 +142,8 @@ def test_runtime_info_is_filled_in(cascade: Cascade, channel: Channel) -> None:
     send(cascade, channel, cascade.invoke_parameters(cascade.tensors(channel)), info)
 
     values = {name: getattr(info, name) for name in RUNTIME_FIELDS}
-    assert [name for name, value in values.items() if value == int.from_bytes(JUNK.take(8))] == [], (
-        "these were not written"
-    )
+    for name, value in values.items():
+        assert value != int.from_bytes(JUNK.take(8)), f"{name} was not written"
     assert values["u64IpuTime"] > 0
     check_guard()
 

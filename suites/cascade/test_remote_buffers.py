@@ -1,12 +1,15 @@
 """QueryRemoteInputBufInfo, and whose buffers are whose."""
 
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 import pytest
 
+from hil.agent.claims import AnyOf, Compares, claiming
+from hil.agent.traced import ref
 from hil.apis.cascade import Cascade, Channel, Err, names
 from hil.apis.cascade.codes import BAD_ARGUMENT
 from hil.bench.model import Model
+from hil.errors import WrongData
 from hil.suites.cascade.checks import QUEUES, guarded
 from hil.suites.cascade.dma import PAGE, Move, Transfer
 
@@ -38,7 +41,12 @@ def test_every_buffer_of_every_ep_holds_its_own_data(cascade: Cascade, any_model
 
     for ep in eps_of(cascade, any_model):
         for lower, upper in pairwise(sorted(cascade.remote_inputs(channel.id, ep))):
-            assert lower.address + lower.size <= upper.address, f"two buffers of EP {ep} overlap: {lower} and {upper}"
+            if lower.address + lower.size > upper.address:
+                apart = [
+                    Compares(ref(one.address + one.size), "<=", ref(other.address))
+                    for one, other in permutations((lower, upper))
+                ]
+                raise claiming(WrongData(f"two buffers of EP {ep} overlap: {lower} and {upper}"), AnyOf(apart))
     for transfer in load_every_buffer(cascade, channel):
         transfer.expect()
 
@@ -48,14 +56,15 @@ def test_buffers_of_a_remote_model_are_its_inputs(cascade: Cascade) -> None:
     """A size may be given with or without the padding of s32AlignedBufSize."""
     channel = cascade.open(cascade.bench.model("remote"), **QUEUES)
     inputs = cascade.subnets(channel)[0].inputs
+    cascade.require_version_1_1("QueryRemoteInputBufInfo")
 
-    sizes = [buffer.size for buffer in cascade.remote_inputs(channel.id)]
+    cascade.call("QueryRemoteInputBufInfo", channel.id, 0, description := cascade.new(names.INPUT_DESC))
 
-    fits = len(sizes) == len(inputs) and all(
-        aligned - min(aligned & -aligned, PAGE, aligned // 2) < size <= aligned + -aligned % PAGE
-        for size, aligned in zip(sizes, inputs, strict=True)
-    )
-    assert fits, f"the EP's input buffers\n  expected: about {list(inputs)} bytes\n  got:      {sizes}"
+    sizes = [buffer.size for buffer in cascade.read_remote_inputs(description)]
+    wrong = f"the EP's input buffers\n  expected: about {list(inputs)} bytes\n  got:      {sizes}"
+    assert description.u32TensorCount == len(inputs), wrong
+    for size, aligned in zip(sizes, map(int, inputs), strict=True):
+        assert aligned - min(aligned & -aligned, PAGE, aligned // 2) < size <= aligned + -aligned % PAGE, wrong
 
 
 @pytest.mark.requirement("CAS-BUF-002")

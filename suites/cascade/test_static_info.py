@@ -2,12 +2,15 @@
 
 import pytest
 
+from hil.agent.claims import Compares, claiming
 from hil.agent.pattern import Pattern
+from hil.agent.traced import ref
 from hil.apis.cascade import Cascade, names
 from hil.apis.cascade.codes import BAD_ARGUMENT, BAD_SOC_COUNT, INVOKE_FAILED, NO_LINK, NO_MODEL, UNREADABLE
 from hil.apis.cascade.names import Err
 from hil.apis.cascade.reader import CONTEXT, Reader
 from hil.bench.model import Model
+from hil.errors import WrongData
 from hil.suites.cascade.checks import expect_working, guarded, working_reader
 
 
@@ -36,13 +39,12 @@ def test_size_is_that_of_the_model(cascade: Cascade, any_model: Model) -> None:
 
     if reported not in {actual + -actual % 2**bits for bits in range(13)}:
         with cascade.may_refuse("loading only the reported size") as attempt:
-            reader = Reader(
-                cascade, any_model, returns_size=working_reader(cascade, any_model).returns_size, length=reported
-            )
-            cascade.open(any_model, reader=reader)
-        assert reported < actual and attempt.accepted, (
-            f"u64OfflineModelSize\n  expected: {actual}\n  got:      {reported}"
-        )
+            returns_size = working_reader(cascade, any_model).returns_size
+            cascade.open(any_model, reader=Reader(cascade, any_model, returns_size=returns_size, length=reported))
+        if reported > actual or not attempt.accepted:
+            # Another size may be lawful on other firmware, so a program rules out only the one that was not.
+            claim = Compares(ref(reported), "!=", int(reported))
+            raise claiming(WrongData(f"u64OfflineModelSize\n  expected: {actual}\n  got:      {reported}"), claim)
 
 
 @pytest.mark.requirement("CAS-INFO-005")

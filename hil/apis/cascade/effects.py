@@ -17,5 +17,5 @@ EFFECTS = {
     "MI_SYS_MMA_Free": Effect(changes=(1,)),
     "MI_SYS_Mmap": Effect(changes=(2,), joins=(0, 2)),
     "MI_SYS_Munmap": Effect(changes=(0,)),
-    "MI_SYS_FlushInvCache": Effect(changes=(0,)),
+    "MI_SYS_FlushInvCache": Effect(changes=(0,), only_contents=True),
 }

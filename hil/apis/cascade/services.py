@@ -149,7 +149,7 @@ class Services:
         if not self.all or len(self.all) < len(self._bench.eps):
             raise Unsupported("this test controls the service on every EP", "list EPs whose service is not external")
         self.disturbed = True
-        self._bench.journal.record(Event(None, "take the services on the EPs in hand"))
+        self._bench.journal.record(Event(None, "the test takes over the EPs' services"))
         return self.all
 
     def take_for_agent(self) -> list[Service]:

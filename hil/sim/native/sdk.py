@@ -86,9 +86,8 @@ def declarations(abi: Abi) -> str:
             members = "".join(f"    {_declare(member.type, key)};\n" for key, member in in_order)
             lines.append(f"typedef {'union' if is_union else 'struct'} {{\n{members}}} {name};")
         elif isinstance(kind, Int) and kind.values:
-            lines.append(
-                f"typedef enum {{ {', '.join(f'{key} = {value}' for key, value in kind.values.items())} }} {name};"
-            )
+            values = ", ".join(f"{key} = {abi.constants[key]}" for key in kind.values if key in abi.constants)
+            lines.append(f"typedef enum {{ {values} }} {name};")
         elif signature := signature_of(kind):
             lines.append(f"typedef {_prototype(f'(*{name})', signature)};")
         else:

@@ -1,0 +1,124 @@
+"""Loops that run on the board."""
+
+import pytest
+
+from hil.agent.base import Crashed
+from hil.apis.cascade import API
+from hil.bench.api import find_api
+from hil.errors import Hung, ProductFailure, WrongData
+from hil.fixtures.simulation import changed_simulator
+from tests.conftest import needs_compiler
+from tests.support.library import calling, sdk_of
+
+HEADER = """typedef struct { int id; char data[8]; } Thing;
+int count(void);
+int turns_at(int round, int how);
+Thing *make(const char *text);
+void unmake(Thing *thing);
+int fresh_id(void);
+int check_id(int id);
+void stamp(char *to, int bad_round);
+int nap(int microseconds);
+"""
+SOURCE = """#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+static int calls, id, made;
+int count(void) { return calls; }
+int turns_at(int round, int how) {
+    if (++calls != round) return 0;
+    if (how == 1) *(volatile int *)0 = 0;
+    while (how == 2) pause();
+    return -5; }
+Thing *make(const char *text) {
+    Thing *thing = malloc(64 + 16 * (made++ % 7)); strcpy(thing->data, text); return thing; }
+void unmake(Thing *thing) { calls++; memset(thing->data, 1, 8); free(thing); }
+int fresh_id(void) { return ++id; }
+int check_id(int given) { return given == id + 1 ? 0 : -1; }
+void stamp(char *to, int bad_round) { to[0] += 1; to[5] = ++calls == bad_round; }
+int nap(int microseconds) { return usleep(microseconds); }
+"""
+
+
+@pytest.fixture
+def capi(lab):
+    with calling(
+        lab, sdk_of(HEADER, SOURCE, "count turns_at make unmake fresh_id check_id stamp nap", "-g")
+    ) as library:
+        yield library
+
+
+@needs_compiler
+def test_every_round_is_made_with_its_own_handles_and_fresh_memory(capi):
+    with capi.repeat(20_000) as latency:
+        thing = capi.make("seven")
+        assert thing.data == "seven"
+        capi.unmake(thing)
+        assert capi.check_id(capi.fresh_id() + 1) == 0
+        capi.stamp(buffer := capi.buffer(8), 0)
+        assert bytes(buffer)[0] == 1
+    assert capi.count() == 40_000 and latency.rounds == 19_999
+
+
+@needs_compiler
+def test_latency_is_that_of_the_calls_and_progress_keeps_the_deadline_away(capi):
+    with capi.repeat(400) as latency:
+        capi.nap(10_000, timeout=3)
+    assert 0.0099 <= latency.p50 <= latency.p90 <= latency.p99 <= latency.max < 3
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    ("how", "error", "message"),
+    [
+        (0, ProductFailure, r"turns_at\(777, 0\) differs in round 777 of 5,000\n  expected: 0\n  got:      -5"),
+        (1, Crashed, r"SIGSEGV in turns_at\(777, 1\), in round 777 of 5,000\n  Backtrace:\n    turns_at at "),
+        (2, Hung, r"did not return within 1 s\n  Thread \d+, in turns_at\(777, 2\), in round 777 of 5,000"),
+    ],
+)
+def test_first_round_that_goes_wrong_is_named(capi, how, error, message):
+    with pytest.raises(error, match=message), capi.repeat(5000):
+        capi.nap(0, timeout=1)
+        capi.turns_at(777, how, timeout=1)
+
+
+@needs_compiler
+def test_memory_that_differs_is_wrong_data(capi):
+    with pytest.raises(WrongData, match="8 bytes that the block compares differ in round 41 of 100"), capi.repeat(100):
+        capi.stamp(buffer := capi.buffer(8), 41)
+        assert bytes(buffer) == b"\1" + bytes(7)
+    assert capi.count() == 41
+
+
+@needs_compiler
+def test_what_a_board_cannot_repeat_is_the_tests_mistake(capi):
+    with pytest.raises(ValueError, match="only add plain numbers"), capi.repeat(5):
+        capi.unmake(capi.make("a") & ~1)
+    with pytest.raises(ValueError, match="at least one call"), capi.repeat(5):
+        capi.new("int")
+    with pytest.raises(ValueError, match="whole number"), capi.repeat(0):
+        pass
+
+
+def test_bindings_repeat_on_the_simulator():
+    with API.sim_bench() as bench, API.session(bench) as cascade:
+        cascade.create_device(model := bench.model("cascade"))
+        with cascade.repeat(300) as latency:
+            cascade.infer(channel := cascade.create_channel(model)).expect_golden()
+            cascade.destroy_channel(channel.id)
+        assert latency.rounds == 299 and latency.p50 > 0 and not bench.sim_boards["rc"].processes[-1].mappings
+        with pytest.raises(ValueError, match="move commands"), cascade.repeat(2):
+            cascade.static_info(model)
+            bench.rc.run(["echo"])
+    with (api := find_api("hiva")).sim_bench() as bench, api.session(bench) as hiva:
+        hiva.start()
+        with hiva.repeat(10) as latency:
+            hiva.received()
+        assert latency.rounds == 9
+
+
+def test_fault_that_needs_many_rounds_is_found_on_the_simulator():
+    with changed_simulator("channel-ids-run-out", ()), API.sim_bench() as bench, API.session(bench) as cascade:
+        cascade.create_device(model := bench.model("cascade"))
+        with pytest.raises(ProductFailure, match=r"in round 33 of 100\n.*MI_SUCCESS\n.*NOMEM"), cascade.repeat(100):
+            cascade.destroy_channel(cascade.create_channel(model).id)
