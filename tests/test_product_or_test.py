@@ -89,7 +89,7 @@ def test_one_order(mine, rc): pass
 def test_other_order(rc, mine): pass
 def test_no_such_fixture(rc, nothing): pass
 def test_memory(cascade):
-    while True: cascade.allocate(2**16)
+    [cascade.allocate(2**16) for _ in range(10**6)]
 """
     done = run_hil("run", write_tests(tests), "--out", "out")
 

@@ -131,7 +131,7 @@ class Stacks:
 
     def _is_in_a_function(self, frame: Frame) -> bool:
         """As opposed to constant data, which may share a segment with code."""
-        return bool(frame.exported or self._symbols.get(frame))
+        return bool(self._symbols.get(frame, frame.exported))
 
     def _lines(self, frame: Frame) -> list[str]:
         if not frame.is_code:

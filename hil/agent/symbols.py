@@ -49,10 +49,12 @@ def _look_up(copy: Path, frames: list[Frame], addr2line: str | None) -> dict[Fra
     # A return address is just after its call. On ARM its lowest bit only says which instruction set that is.
     addresses = [(frame.offset & ~is_arm) - (frame.found is not Found.COUNTER) for frame in frames]
     lines = _lines(addr2line, copy, addresses) if addr2line and has_lines else {}
-    found = {}
+    found, starts = {}, {start for start, _, _ in functions}
     for frame, address in zip(frames, addresses, strict=True):
         before = functions[: bisect(functions, (address + 1,))][-1:]
         found[frame] = lines.get(address) or [Symbol(name) for _, end, name in before if address < end]
+        if frame.found is Found.GUESSED and address + 1 in starts:  # a pointer to a function, and no return into one
+            found[frame] = []
     return found
 
 

@@ -1,8 +1,10 @@
 """Verdicts on boards with a real boot loader and kernel."""
 
+from functools import partial
 from pathlib import Path
 
 from tests.conftest import AFTERWARDS, messages, outcomes, run_hil, run_tests
+from tests.rig.backtraces import expect_backtraces
 from tests.support.library import own_sdk
 from tools.rig import VM, build_sdk, vm_image
 
@@ -40,6 +42,10 @@ def test_oops(rc): rc.run('insmod /lib/modules/oops.ko')
         ["error", "passed", "passed", "failed", "failed", "passed"],
     )
     assert "ran out of memory, and killed agent" in messages()[3] and "LR is at do_one_initcall" in messages()[4]
+
+
+def test_backtraces_name_the_librarys_functions(start_vm):
+    expect_backtraces(partial(write_bench, start_vm("--eps", 0)), ARM)
 
 
 def test_console_from_power_on_through_a_reboot_and_a_panic(start_vm):

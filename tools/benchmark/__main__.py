@@ -4,12 +4,13 @@ import tempfile
 from pathlib import Path
 
 from tools.benchmark import __doc__ as description
-from tools.benchmark import booting, over_serial, over_ssh, table, waiting
+from tools.benchmark import booting, looping, over_serial, over_ssh, table, waiting
 from tools.rig import build_sdk
 
 PARTS = {
     "ssh": over_ssh.measure,
     "serial": over_serial.measure,
+    "loops": looping.measure,
     "boot": booting.measure,
     "host": waiting.on_the_host,
     "runs": waiting.whole_runs,
