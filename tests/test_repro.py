@@ -115,7 +115,7 @@ def test_program_fails_on_the_faulty_library_and_passes_on_the_sound_one(lab, ca
         ("assert capi.mean(box) == 0.5 or capi.tick()", "cannot say in C what the test expects"),
         ("assert not first_time()", "did not fail again"),
         ("capi.open_box('PASSWORD', capi.new('Box *'))\n    assert capi.label(box) == 'box'", "a password"),
-        ("rc.start('sleep 9')\n    assert capi.label(box) == 'box'", "more than one program can do: start `sleep 9`"),
+        ("rc.start('sleep 9')\n    assert capi.label(box) == 'box'", "more than hil can write: start `sleep 9`"),
     ],
 )
 def test_what_is_missing_is_said_and_no_program_is_handed_over(lab, body, reason):
@@ -150,6 +150,22 @@ def test_commands_of_the_readme_work_for_a_failure_on_the_simulator():
     assert run_hil(*commands[2].split()[1:], cwd="bug").returncode == 128 + 11
     assert run_hil("sim", "exec", "--sdk", "sdk", "--", "./repro", cwd="bug").returncode == 0
     assert "for (int i = 0; i < " in Path("bug/repro.c").read_text()
+
+
+@pytest.mark.parametrize(
+    ("fault", "test", "programs", "step"),
+    [
+        ("ep-failure-swallowed", "test_error_codes.py", [], "1. start the fault ep_invoke_fail"),
+        ("dead-ep-reported-as-success", "test_heartbeat.py", ["ep0", "ep1"], "2. send SIGKILL to the service on ep1"),
+    ],
+)
+def test_failure_that_needs_the_lab_gets_programs_and_steps(fault, test, programs, step):
+    run_hil("run", f"cascade/{test}", "--fault", fault, "--out", "out", "--", "-x")
+
+    assert run_hil("repro", "out", "test_", "--out", "bug").returncode == 0
+
+    assert sorted(path.stem for path in Path("bug").glob("*.c")) == ["repro", *(f"service-{ep}" for ep in programs)]
+    assert step in Path("bug/README.md").read_text()
 
 
 def test_wrong_requests_name_the_remedy():

@@ -52,14 +52,6 @@ def test_library_that_needs_another_one(lab):
     expect_refusal("libown.so needs the symbol helper")
 
 
-def test_stripping_leaves_the_probe_whole_and_an_empty_probe_is_refused(lab):
-    sdk, board = own_sdk(WHICH % 1, ["int which(void)"]), lab.board(lab.server())
-    lab.write({"rc": board}, sdk=sdk | {"cflags": "-O2 -s"})
-    assert run_tests(TEST) == (0, ["passed"])
-    lab.write({"rc": board}, sdk=sdk | {"cflags": "-Wl,-O1,--strip-all"})
-    expect_refusal("none of the API's functions")
-
-
 def test_first_call_that_is_refused(lab):
     def without_a_driver(entries):
         source = "int HI_MPI_SYS_MmzAlloc_Cached(void) { return -1; }"

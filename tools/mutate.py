@@ -12,6 +12,7 @@ from pathlib import Path
 from hil.bench.api import all_apis, find_api
 from hil.cli import main as hil
 from hil.results.model import Run, read_run
+from hil.sim.mutant import Mutant
 from tools import reproduce
 
 
@@ -59,7 +60,7 @@ def main() -> int:
     options = parser.parse_args()
     apis = [find_api(name) for name in options.suites] or all_apis()
     jobs = [
-        Job(api.name, mutant.name, mutant.breaks, _is_sampled(api.name, at, options.reproduce), options.keep)
+        Job(api.name, mutant.name, mutant.breaks, _is_sampled(api.name, mutant, at, options.reproduce), options.keep)
         for api in apis
         for at, mutant in enumerate(api.mutants())
         if options.only in mutant.name
@@ -82,8 +83,10 @@ def main() -> int:
     return 1 if any(complaints) or not jobs or not are_programs_good else 0
 
 
-def _is_sampled(suite: str, position: int, every: int) -> bool:
-    return suite == "cascade" and every > 0 and position % every == 0
+def _is_sampled(suite: str, mutant: Mutant, position: int, every: int) -> bool:
+    """A sample leaves out the heartbeats, whose programs run in real time and need an idle machine."""
+    is_timed = (mutant.breaks or "").startswith("CAS-HB-")
+    return suite == "cascade" and (every == 1 or (every > 1 and position % every == 0 and not is_timed))
 
 
 if __name__ == "__main__":

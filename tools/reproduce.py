@@ -1,18 +1,19 @@
 """Prove `hil repro`: make a program of each seeded Cascade fault, and run it with the fault and without."""
 
-import os
 import statistics
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hil.bench.api import find_api
-from hil.bench.native import NativeSimulation
+from hil.apis.cascade import API
+from hil.apis.cascade.names import INTERFACE
 from hil.fixtures.simulation import changed_simulator
-from hil.repro.failure import needs_more_than_one_process
+from hil.repro.failure import NoProgram, needs_more_than_one_process
 from hil.repro.make import make_reproducer
+from hil.repro.program import Program
+from hil.repro.stages import OnTheSimulator
+from hil.repro.trials import Trial, Trials
 from hil.results.model import Attempt, Run
 from hil.run_request import RunRequest
 
@@ -38,22 +39,22 @@ def reproduce(fault: str, run: Run, attempt: Attempt, keep: Path | None) -> Resu
         outcome = make_reproducer(run, attempt, RunRequest(), folder, 120)
         if not outcome.trial:
             return Result(fault, not needs_more_than_one_process(outcome.record), problem=outcome.missing)
-        (with_it, _), (without, said) = (_status(folder, name, Path(scratch)) for name in (fault, None))
-    is_right = with_it not in (0, 2, None) and without == 0
-    problem = "" if is_right else f"its status is {with_it} with the fault, and {without} without: {said}"
-    return Result(fault, True, outcome.trial.program.lines, problem)
+        faulty, sound = (_tried(outcome.trial.program, name, Path(scratch)) for name in (fault, None))
+    is_right = faulty.status not in (0, 2, None) and sound.status == 0
+    problem = f"its status is {faulty.status} with the fault, and {sound.status} without: {sound.output}"
+    program = outcome.trial.program
+    return Result(fault, not (program.services or program.steps), program.lines, "" if is_right else problem)
 
 
-def _status(folder: Path, fault: str | None, scratch: Path) -> tuple[int | None, str]:
+def _tried(program: Program, fault: str | None, scratch: Path) -> Trial:
     """Built afresh, as strict C99, against the headers of that firmware."""
-    sdk = scratch / f"sdk-{fault}"
     with changed_simulator(fault, ()) as settings:
-        (simulation := NativeSimulation(find_api("cascade"), settings)).write_sdk(sdk, "cc")
-        flags = ["-std=c99", "-Wall", "-Werror", f"-I{sdk}/include", f"-L{sdk}/lib", "-lmi_ipu", "-lmi_sys"]
-        command = ["cc", "repro.c", "-o", os.fspath(sdk / "repro"), *flags]
-        if (built := subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)).returncode:
-            return None, built.stderr
-        return simulation.run([os.fspath(sdk / "repro")], folder, sdk, 120)
+        stage = OnTheSimulator(API, settings, INTERFACE, scratch / f"with-{fault}", "cc -std=c99")
+        try:
+            trial = Trials(stage).run(program)
+        except NoProgram as refusal:
+            return Trial(program, None, str(refusal))
+    return trial if trial.program == program else Trial(program, None, "the compiler warns of it")
 
 
 def report(results: Sequence[Result]) -> bool:
@@ -67,9 +68,11 @@ def report(results: Sequence[Result]) -> bool:
         if each.problem:
             kind = "CLAIMED WRONGLY" if each.lines else "no program" if each.needs_only_the_rc else "needs more"
             print(f"{kind} {each.fault}: {' '.join(each.problem.split())[:200]}")
+    staged = sum(each.is_right for each in results) - len(right)
     median = statistics.median(each.lines for each in right) if right else 0
     print(
         f"reproducers: {len(right)} of the {len(possible)} faults that need only the RC's process are right both ways,"
-        f" with a median of {median:g} lines; {len(wrong)} claimed wrongly; {len(results) - len(possible)} need more"
+        f" with a median of {median:g} lines; {len(wrong)} claimed wrongly;"
+        f" {staged} of the other {len(results) - len(possible)} have programs and steps that are right"
     )
     return not wrong and len(right) >= LEAST_SHARE * len(possible) and median < MOST_LINES

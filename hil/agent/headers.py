@@ -27,6 +27,11 @@ class SdkHeaders:
         return self._preprocessed[0]
 
     @property
+    def needed(self) -> tuple[str, ...]:
+        """Those that a program must include."""
+        return self.names[1:-1] if self.names[-1] == "stdint.h" else self.names[1:]
+
+    @property
     def includes(self) -> str:
         return _including(self.names)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from hil.agent.operations import Call, Inspect, Operation, Read, Wait, show
+from hil.agent.operations import Call, Event, Inspect, Operation, Paused, Read, Wait, show
 from hil.clock import Clock
 
 KEPT_CALLS = 300
@@ -95,8 +95,10 @@ class Journal:
 
     def _note_any_wait(self, operation: Operation, now: float) -> None:
         self._idle, self._active_at = self._idle + now - self._active_at, now
-        if isinstance(operation, (Call, Read, Inspect)) and self._idle >= _SHORTEST_WAIT:
-            self.operations.append(Wait(operation.process, self._idle))
+        if isinstance(operation, Paused):
+            self._active_at += operation.seconds
+        if isinstance(operation, (Call, Read, Inspect, Event)) and self._idle >= _SHORTEST_WAIT:
+            self.operations.append(Wait(None, self._idle))
             self.recorded, self._idle = self.recorded + 1, 0
         elif isinstance(operation, Call):
             self._idle = 0

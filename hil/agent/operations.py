@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from hil.agent.abi import CType, Function, Int
 from hil.agent.pattern import Pattern
 from hil.agent.traced import Ref, Source
-from hil.board.process import Process
+from hil.board.process import Process, Signal
 
 SHOWN_FIELDS = 10
 _SHOWN_TEXT = 200
@@ -190,9 +190,25 @@ class Put(Operation):
 
 @dataclass(slots=True, eq=False)
 class Event(Operation):
-    """What no C program on one board can do by itself."""
+    """Something that the test does to the bench, from outside its processes."""
 
     text: str
+
+
+@dataclass(slots=True, eq=False)
+class Signalled(Event):
+    name: Signal
+
+
+@dataclass(slots=True, eq=False)
+class Paused(Event):
+    seconds: float
+
+
+@dataclass(slots=True, eq=False)
+class FaultSwitched(Event):
+    name: str
+    is_on: bool
 
 
 @dataclass(slots=True, eq=False)

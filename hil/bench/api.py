@@ -59,6 +59,9 @@ class Api(ApiOnBench):
     def serve_as_usual(self, bench: Bench) -> None:
         """Start what a program on the RC needs besides itself."""
 
+    def await_served(self, bench: Bench) -> None:
+        """Wait for services that a reproducer has brought in place of the usual ones."""
+
     def least_bench(self, version: str) -> Mapping[str, int]:
         """Settings for the least simulated bench that can be certified. What passes there is required."""
         return {}

@@ -11,7 +11,7 @@ from typing import Any, Self
 from hil.agent.abi import Abi, Interface
 from hil.agent.base import Agent
 from hil.agent.journal import CallContext, Journal, Measurement
-from hil.agent.operations import Event
+from hil.agent.operations import Event, FaultSwitched
 from hil.bench.model import Model
 from hil.bench.witness import Witness
 from hil.board.base import Board, Executable
@@ -185,12 +185,12 @@ class Bench(ABC):
             raise Unsupported(f"the bench has no fault '{name}'", f"add faults.{name}, with start and stop")
         self.observe()  # the fault excuses nothing that came before it
         self.witness.report(FaultStarted(name))
-        self.journal.record(Event(None, f"start the fault {name}"))
+        self.journal.record(FaultSwitched(None, f"start the fault {name}", name, is_on=True))
         try:
             self._switch_fault(name, on=True)
             yield
         finally:
-            self.journal.record(Event(None, f"stop the fault {name}"))
+            self.journal.record(FaultSwitched(None, f"stop the fault {name}", name, is_on=False))
             self._switch_fault(name, on=False)
 
     def reboot(self) -> None:

@@ -8,9 +8,9 @@ from functools import partial
 
 from hil.agent.base import Agent
 from hil.agent.journal import CallContext
-from hil.agent.operations import Command, Event, Put
+from hil.agent.operations import Command, Event, Paused, Put, Signalled
 from hil.board.base import Board, Source
-from hil.board.process import Process
+from hil.board.process import Process, Signal
 from hil.verdict.facts import Called, Crash, Evidence, Fact, FaultStarted, Killed, OutOfMemory, Raised, Symptom
 
 _CRASHES = {128 + signal.Signals[f"SIG{name}"] for name in ("ILL", "TRAP", "ABRT", "BUS", "FPE", "SEGV", "SYS")}
@@ -41,7 +41,7 @@ class Witness:
 
     def watch(self, process: Process, agent: Agent | None = None) -> None:
         self._running[process] = agent
-        process.on_event = lambda text: self._calls.journal.record(Event(process, text))
+        process.on_signal, process.on_pause = partial(self._note_signal, process), partial(self._note_pause, process)
 
     def overlook(self, process: Process) -> None:
         """One that never got as far as the product's code."""
@@ -89,6 +89,13 @@ class Witness:
 
     def _note_put(self, board: str, content: Source, path: str) -> None:
         self._calls.journal.record(Put(None, board, path, content), len(content) if isinstance(content, bytes) else 0)
+
+    def _note_signal(self, process: Process, name: Signal) -> None:
+        self._calls.journal.record(Signalled(process, f"send SIG{name} to the {process.name} on {process.board}", name))
+
+    def _note_pause(self, process: Process, seconds: float) -> None:
+        text = f"pause the {process.name} on {process.board} for {seconds:g} s"
+        self._calls.journal.record(Paused(process, text, seconds))
 
     def _note_event(self, text: str) -> None:
         self._calls.journal.record(Event(None, text))

@@ -33,8 +33,7 @@ class HubProcess(Process):
             self._refresh()  # raises if it is the board that is silent
         return self._status is not None
 
-    def pause_for(self, seconds: float) -> float:
-        self.on_event(f"pause the {self.name} on {self.board} for {seconds:g} s")
+    def _pause_for(self, seconds: float) -> float:
         with Helper(self.job.hub) as helper:
             return helper.pause(self.pid, seconds)
 

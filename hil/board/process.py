@@ -36,7 +36,9 @@ class Process(ABC):
         self._status: int | None = None
         self.asked_to_end = False
         """Whether hil or the test has sent it a signal that can end it."""
-        self.on_event: Callable[[str], object] = lambda _text: None
+        # For the record of a test.
+        self.on_signal: Callable[[Signal], object] = lambda _name: None
+        self.on_pause: Callable[[float], object] = lambda _seconds: None
 
     def __enter__(self) -> Self:
         return self
@@ -96,10 +98,14 @@ class Process(ABC):
 
     def pause_for(self, seconds: float) -> float:
         """Pause, then resume. Returns an upper bound on how long it really stood still."""
+        self.on_pause(seconds)
+        return self._pause_for(seconds)
+
+    def _pause_for(self, seconds: float) -> float:
         begun = self._clock.now()
-        self.pause()
+        self._signal("STOP")
         self._clock.sleep(seconds)
-        self.resume()
+        self._signal("CONT")
         return self._clock.now() - begun
 
     def stop(self, timeout: float = STOP_TIME) -> int:
@@ -117,7 +123,7 @@ class Process(ABC):
 
     def signal(self, name: Signal) -> None:
         self.asked_to_end |= self._status is None and name not in ("STOP", "CONT")
-        self.on_event(f"send SIG{name} to the {self.name} on {self.board}")
+        self.on_signal(name)
         self._signal(name)
 
     @abstractmethod

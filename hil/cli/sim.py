@@ -3,21 +3,17 @@
 import os
 import socket
 import subprocess
-import tempfile
 from argparse import Namespace
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from hil.bench.api import find_api
 from hil.bench.base import tell
-from hil.bench.native import SOCKET, NativeSimulation, as_a_shell_gives_it, environment_for
+from hil.bench.native import SOCKET, NativeSimulation, Serving, as_a_shell_gives_it, environment_for
 from hil.config.schema import DEFAULT_API
 from hil.errors import ConfigError
 from hil.fixtures.simulation import changed_simulator
-from hil.sim.native.server import Server
 from hil.text import did_you_mean
-
-BOARD = "HIL_SIM_BOARD"
 
 
 def sdk(options: Namespace) -> int:
@@ -40,13 +36,12 @@ def execute(options: Namespace) -> int:
     if not options.rest:
         raise ConfigError("no program was given", "for example: hil sim exec -- ./ipu_client -m MODEL -i INPUT")
     with ExitStack() as stack:
-        path = os.path.abspath(
-            options.socket
-            or os.environ.get(SOCKET)
-            or f"{stack.enter_context(tempfile.TemporaryDirectory(dir='/tmp'))}/socket"
-        )
-        server = None if _answers(path) else _start_server(options, path, stack)
-        environment = environment_for(path, options.sdk) | ({BOARD: options.board} if options.board else {})
+        path, server = options.socket or os.environ.get(SOCKET), None
+        path = path and os.path.abspath(path)
+        if not (path and _answers(path)):
+            serving = _start_serving(options, path, stack)
+            path, server = serving.path, serving.server
+        environment = environment_for(path, options.sdk, options.board)
         tell("SIMULATED: this program runs against hil's simulator")
         program = subprocess.Popen(options.rest, env=environment)
         try:
@@ -68,13 +63,11 @@ def _answers(path: str) -> bool:
     return False
 
 
-def _start_server(options: Namespace, path: str, stack: ExitStack) -> Server:
+def _start_serving(options: Namespace, path: str | None, stack: ExitStack) -> Serving:
     settings = stack.enter_context(changed_simulator(options.fault, options.sim_setting or ()))
-    if Path(path).is_socket():  # left by a simulation that was killed
+    if path and Path(path).is_socket():  # left by a simulation that was killed
         os.unlink(path)
-    server = stack.enter_context(NativeSimulation(find_api(options.api or DEFAULT_API), settings).serving(path))
-    if options.board not in (None, *server.boards):
-        raise ConfigError(
-            f"the simulator has no board '{options.board}'", did_you_mean(options.board, list(server.boards))
-        )
-    return server
+    serving = stack.enter_context(NativeSimulation(find_api(options.api or DEFAULT_API), settings).serving(path))
+    if options.board not in (None, *(boards := list(serving.bench.boards))):
+        raise ConfigError(f"the simulator has no board '{options.board}'", did_you_mean(options.board, boards))
+    return serving

@@ -77,8 +77,8 @@ class Checks:
                 terms += [f"{got} == {name}" for name in names]
             words += [f"{names[0]} to {names[-1]}"] if len(names) > 2 else names
         named = [each.name for each in allowed if isinstance(each, Constant)]
-        prefix = re.sub(r"[^_]*$", "", commonprefix(named)) if len(named) > 2 else ""  # noqa: RUF071 - no paths
-        expected = " or ".join([words[0], *(word.replace(prefix, "") for word in words[1:])]).replace("\x02", "")
+        prefix = re.sub(r"[^_]*$", "", commonprefix(named)) if len(named) == len(allowed) > 2 else ""  # noqa: RUF071 - no paths
+        expected = (prefix + " or ".join(words).replace(prefix, "")).replace("\x02", "")
         return Check(" || ".join(terms) or "0", *self._report(value, expected, []))
 
     def _compares(self, claim: Compares) -> Check:
@@ -148,7 +148,7 @@ class Watch:
     """For a crash or a hang, where no statement after the call is reached."""
 
     handler: list[str]
-    arming: list[Statement]
+    arming: list[str]
     ending: str
     got: str
 
@@ -170,7 +170,7 @@ def watch_for(claim: Returns, seconds: int) -> Watch:
             "static void report(void)",
             [*arming, "atexit(report);"],
         )
-    return Watch([head, "{", *(f"    {line}" for line in body), "}"], list(map(Statement, arming)), ending, got)
+    return Watch([head, "{", *(f"    {line}" for line in body), "}"], arming, ending, got)
 
 
 def _format(expected: str, got: str, *, raw: bool = False) -> str:

@@ -1,10 +1,10 @@
 """The part of a test's record that one program can act out."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from hil.agent.claims import AnyOf, Claim, Compares, Declares, Holds, Near, OneOf, Returns, Steady
-from hil.agent.operations import Allocate, AsUsual, Call, Command, Event, Operation, Put, Repeat
+from hil.agent.operations import Allocate, AsUsual, Call, Command, Event, Operation, Put, Repeat, Wait
 from hil.agent.steps import value_given
 from hil.agent.traced import Ref, Source
 from hil.board.process import Process
@@ -18,12 +18,16 @@ class NoProgram(Exception):
 class Failure:
     claim: Claim
     process: Process | None
+    record: Sequence[Operation]
+    """All that the test did, up to the operation that went wrong."""
     operations: list[Operation]
-    """Of that process and its board, up to the one that went wrong."""
+    """Those that the program on the RC is made from."""
     afterwards: list[Call]
     """How the test tidied up."""
-    elsewhere: dict[Source, Operation]
-    """What gave each value that came from another process."""
+    services: Mapping[str, list[Operation]] = field(default_factory=dict)
+    """By board: what serves it in place of the usual."""
+    is_staged: bool = False
+    """Whether it has pauses or steps by hand, between which the waits count."""
 
 
 def source_given(operation: Operation) -> Source | None:
@@ -54,12 +58,10 @@ def since_served(operations: Sequence[Operation]) -> Sequence[Operation]:
     return operations[first + 1 :]
 
 
-def find_failure(
-    before: Sequence[Operation], after: Sequence[Operation], claim: Claim, rc: str, *, trouble_only_harms: bool
-) -> Failure:
+def find_failure(before: Sequence[Operation], after: Sequence[Operation], claim: Claim, rc: str) -> Failure:
     """`before` and `after` are the record on either side of the moment at which the test failed."""
     if isinstance(claim, Declares):
-        return Failure(claim, None, [], [], {})
+        return Failure(claim, None, [], [], [])
     givers = {source: at for at, each in enumerate(before) if (source := source_given(each))}
     if any(source.depth for source in sources_of(claim)):
         raise NoProgram("the test works out what it expects in more steps than hil follows")
@@ -73,32 +75,13 @@ def find_failure(
     if process.board != rc:
         raise NoProgram(f"the failure is in the {process.name} on {process.board}, and hil writes only for the RC")
     record = before[: last + 1]
-    may_rest_on_others = not trouble_only_harms or (isinstance(claim, OneOf) and claim.needs_a_reason)
-    if may_rest_on_others and (helpers := what_else_was_done(record, process)):
-        raise NoProgram(f"what the test expects rests on more than one program can do: {helpers}")
-    return Failure(
-        claim,
-        process,
-        [each for each in record if each.process is process or (isinstance(each, Command | Put) and each.board == rc)],
-        [each for each in after if isinstance(each, Call) and each.process is process and not each.helper],
-        {source: record[at] for source, at in givers.items() if at <= last and record[at].process is not process},
-    )
-
-
-def what_else_was_done(record: Sequence[Operation], process: Process) -> str:
-    """All that was done besides, since the bench was last as usual, and that has not ended before `process` began."""
-    usual = max((at for at, each in enumerate(record) if isinstance(each, AsUsual)), default=-1)
     begun = next((at for at, each in enumerate(record) if each.process is process), 0)
-    gone = {each.process for each in record[:begun] if isinstance(each, Event) and "SIGKILL" in each.text}
-    found = []
-    for each in record[usual + 1 :]:
-        if each.process and each.process in gone and each.process.board == process.board:
-            continue
-        if isinstance(each, Event):
-            found.append(each.text)
-        elif isinstance(each, Command | Put) and each.board != process.board:
-            found.append(f"a command or a file on {each.board}")
-        elif isinstance(each, Call) and each.process and each.process is not process and not each.helper:
-            found.append(f"calls in a second process, the {each.process.name} on {each.board}")
-    telling_first = sorted(dict.fromkeys(found), key=lambda text: "SIGKILL" in text)  # most kills only tidy up
-    return "; ".join(telling_first[:5])
+    own = [
+        each
+        for at, each in enumerate(record)
+        if (each.process is process and not isinstance(each, Event))
+        or (isinstance(each, Command | Put) and each.board == rc)
+        or (isinstance(each, Wait) and at > begun)
+    ]
+    tidying = [each for each in after if isinstance(each, Call) and each.process is process and not each.helper]
+    return Failure(claim, process, record, own, tidying)

@@ -1,7 +1,7 @@
 """The files that a program opens, by paths that are relative to its folder."""
 
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,8 +23,11 @@ class File:
     """Where the board has it already, if it is a model's."""
 
     @cached_property
-    def is_copied(self) -> bool:
-        return isinstance(self.content, bytes) or bool(self.content and self.content.stat().st_size <= LARGEST_COPY)
+    def copy(self) -> bytes | None:
+        """None if it is too large, or only on the board."""
+        if isinstance(self.content, Path):
+            return self.content.read_bytes() if self.content.stat().st_size <= LARGEST_COPY else None
+        return self.content
 
     @property
     def origin(self) -> str:
@@ -60,8 +63,8 @@ class Files:
     def _use(self, name: str, file: File) -> str:
         if name.startswith("../"):
             raise NoProgram(f"the file {name} is outside the board's workdir")
-        if not file.model and file.is_copied and file.content:
-            require_no_secret(file.content if isinstance(file.content, bytes) else file.content.read_bytes())
+        if (copy := file.copy) and not file.model:  # read now, as a simulated bench takes its files with it
+            require_no_secret(copy)
         self.used[name] = file
         return name
 
@@ -69,3 +72,11 @@ class Files:
 def require_no_secret(data: bytes) -> None:
     if mask_bytes(data) != data:
         raise NoProgram("the test hands the library a password from boards.yaml, which no program may hold")
+
+
+def write_files(folder: Path, files: Mapping[str, File]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, file in files.items():
+        if file.copy is not None:
+            (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(file.copy)

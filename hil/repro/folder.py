@@ -9,8 +9,9 @@ import jinja2
 
 from hil.agent.operations import Call, Command, Event, Operation, Put, Repeat, Wait
 from hil.repro.failure import since_served
+from hil.repro.files import write_files
+from hil.repro.program import MAIN, name_of
 from hil.repro.replay import Outcome
-from hil.repro.trials import BINARY, SOURCE
 from hil.results.model import Run
 from hil.storage import write_text
 from hil.text import printable
@@ -38,17 +39,28 @@ def write_folder(out: Path, outcome: Outcome, run: Run) -> None:
         block=lambda text: indent(text.strip("\n") or "(nothing)", "    "),
     )
     if outcome.trial:
-        write_text(out / SOURCE, outcome.trial.program.source)
+        write_files(out, outcome.trial.program.files)
+        for part, source in outcome.trial.program.sources.items():
+            write_text(out / f"{name_of(part)}.c", source)
     write_text(out / README, printable(text).rstrip() + "\n")
 
 
 def _commands(outcome: Outcome, run: Run) -> list[str]:
+    services = outcome.trial.program.services if outcome.trial else []
     if run.via:
-        return [outcome.build_command, f"{outcome.run_prefix} ./{BINARY}".strip()]
+        starts = [f"./{name_of(board)}    # on {board}, in place of its usual service" for board in services]
+        main = f"{outcome.run_prefix} ./{MAIN}".strip()
+        # An interactive shell would take a program that pauses itself for a stopped job.
+        return [*outcome.build_commands, *starts, shlex.join(["sh", "-c", f"{main}; exit $?"]) if services else main]
     options = ["--api", run.api, *(["--fault", run.fault] if run.fault else [])]
-    options += [word for setting in run.sim_settings for word in ("--sim-setting", setting)]
-    chosen = shlex.join(options)
-    return [f"hil sim sdk sdk {chosen}", outcome.build_command, f"hil sim exec {chosen} --sdk sdk -- ./{BINARY}"]
+    chosen = shlex.join(options + [word for setting in run.sim_settings for word in ("--sim-setting", setting)])
+    starts = [f'HIL_SIM_BOARD={board} ./{name_of(board)} & all="$all $!"; ' for board in services]
+    main = (
+        shlex.join(["sh", "-c", f"{''.join(starts)}sleep 1; ./{MAIN}; s=$?; kill $all; exit $s"])
+        if services
+        else f"./{MAIN}"
+    )
+    return [f"hil sim sdk sdk {chosen}", *outcome.build_commands, f"hil sim exec {chosen} --sdk sdk -- {main}"]
 
 
 def _steps(record: Sequence[Operation]) -> Iterator[str]:

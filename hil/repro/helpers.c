@@ -31,3 +31,19 @@ static unsigned checksum_of(const void *memory, size_t size)
     for (size_t at = 0; at < size; at++) sum = (sum ^ ((const unsigned char *)memory)[at]) * 16777619u;
     return sum;
 }
+
+/* The whole process, with the library's own threads. */
+static void stand_still(int milliseconds)
+{
+    extern int kill(pid_t, int);
+    pid_t self = getpid();
+    if (fork() == 0) { kill(self, SIGSTOP); poll(NULL, 0, milliseconds); kill(self, SIGCONT); _exit(0); }
+    wait(NULL);
+}
+
+static void ask_for(const char *step, const char *file)
+{
+    remove(file);
+    fprintf(stderr, "now %s, and then: touch %s\n", step, file);
+    while (access(file, F_OK) != 0) poll(NULL, 0, 20);
+}

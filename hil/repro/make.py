@@ -40,7 +40,7 @@ def make_reproducer(run: Run, attempt: Attempt, given: RunRequest, out: Path, se
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ConfigError(f"{out} is not an empty folder", "name a new one with --out")
     out.mkdir(parents=True, exist_ok=True)
-    replay = Replay(attempt.id, attempt.cause, out, time.monotonic() + seconds)
+    replay = Replay(attempt.id, attempt.cause, time.monotonic() + seconds)
     # The replay's own report would name a folder that is about to go.
     with (
         tempfile.TemporaryDirectory(prefix="hil-replay-") as results,
@@ -61,7 +61,8 @@ def make_reproducer(run: Run, attempt: Attempt, given: RunRequest, out: Path, se
 def describe(outcome: Outcome, out: Path) -> str:
     if not outcome.trial:
         return f"No program: {outcome.missing}\nWhat is known is in {out / README}"
-    return f"Reproduced: {out / SOURCE}, {outcome.trial.program.lines} lines. See {out / README}"
+    tally = f"in {outcome.trial.failed_runs} of {outcome.trial.runs} runs"
+    return f"Reproduced {tally}: {out / SOURCE}, {outcome.trial.program.lines} lines. See {out / README}"
 
 
 def _request(run: Run, attempt: Attempt, given: RunRequest) -> RunRequest:

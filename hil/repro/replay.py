@@ -4,6 +4,7 @@ import tempfile
 import textwrap
 from collections.abc import Generator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,20 +12,20 @@ import pytest
 
 from hil.agent.claims import Claim
 from hil.agent.operations import Operation
-from hil.bench.api import Api, find_api
+from hil.bench.api import find_api
 from hil.bench.base import Bench
 from hil.bench.hardware import Hardware
 from hil.errors import HilError, ProductFailure
 from hil.fixtures.activation import activate
 from hil.fixtures.selection import api_of, result_id
 from hil.repro.assertion import Comparison, as_compared, claim_of_assert
-from hil.repro.failure import NoProgram, find_failure, what_else_was_done
+from hil.repro.failure import NoProgram, find_failure
 from hil.repro.program import write_program
-from hil.repro.selection import Selection
-from hil.repro.shrink import shortest
-from hil.repro.trials import OnBoards, OnTheSimulator, Trial, Trials, write_files
+from hil.repro.shrink import find_program
+from hil.repro.stages import OnBoards, OnTheSimulator, Stage
+from hil.repro.trials import Trial, Trials
 from hil.results.model import Attempt
-from hil.text import last_lines, printable
+from hil.text import printable
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Outcome:
     """Set only if the program has shown the failure."""
     missing: str = ""
     """Why else there is none."""
-    build_command: str = ""
+    build_commands: list[str] = field(default_factory=list)
     run_prefix: str = ""
     trouble: HilError | None = None
 
@@ -52,9 +53,8 @@ class _Seen:
 
 
 class Replay:
-    def __init__(self, test: str, cause: str, out: Path, deadline: float) -> None:
-        """The program's files go to `out`, as those of a simulated bench end with it."""
-        self._test, self._cause, self._out, self._deadline = test, cause, out, deadline
+    def __init__(self, test: str, cause: str, deadline: float) -> None:
+        self._test, self._cause, self._deadline = test, cause, deadline
         self._comparison: Comparison | None = None
         self._seen: _Seen | None = None
         self._failed: tuple[_Seen | None, Attempt, list[Operation]] | None = None
@@ -133,38 +133,14 @@ class Replay:
         interface = api.interface(bench.config)
         if not interface or interface.adapter:
             raise NoProgram(f"the {api.name} API is reached through hil's own adapter, which no SDK has")
-        failure = find_failure(
-            seen.record,
-            afterwards * bool(api.effects),
-            seen.claim,
-            bench.rc.name,
-            trouble_only_harms=api.trouble_only_harms,
-        )
+        failure = find_failure(seen.record, afterwards * bool(api.effects), seen.claim, bench.rc.name)
         with tempfile.TemporaryDirectory(prefix="hil-repro-") as scratch:
-            trials = self._trials(bench, api, Path(scratch))
-            title = printable(self._test).replace("\n", " ")
-            trial = shortest(
-                Selection(failure, api.effects),
-                lambda kept: write_program(bench, trials.headers, title, failure, kept),
-                trials,
-                self._deadline,
-            )
-            outcome.build_command, outcome.run_prefix = trials.build_command, bench.rc.config.run_prefix
-        if not trial.shows_the_failure:
-            besides = what_else_was_done(seen.record, failure.process) if failure.process else ""
-            lanes = {getattr(each, "lane", None) for each in failure.operations} - {None}
-            besides = "; ".join(filter(None, [besides, "calls on several threads at once" * (len(lanes) > 1)]))
-            ending = "did not end" if trial.status is None else f"ended with status {trial.status}"
-            raise NoProgram(
-                f"the RC's own calls do not show it{f', without: {besides}' * bool(besides)}.\n"
-                f"  A program of them {ending}, and printed:\n{last_lines(trial.output, 4)}"
-            )
-        write_files(self._out, trial.program)
-        outcome.trial = trial
-
-    def _trials(self, bench: Bench, api: Api, scratch: Path) -> Trials:
-        if isinstance(bench, Hardware):
-            return OnBoards(bench, api, scratch)
-        interface = api.interface(bench.config)
-        assert interface
-        return OnTheSimulator(api, self._session.sim_settings, interface, scratch)
+            if isinstance(bench, Hardware):
+                stage: Stage = OnBoards(bench, api, Path(scratch))
+            else:
+                stage = OnTheSimulator(api, self._session.sim_settings, interface, Path(scratch))
+            title, trials = printable(self._test).replace("\n", " "), Trials(stage)
+            write = partial(write_program, bench, stage.headers, title)
+            outcome.trial = find_program(failure, api, write, trials, self._deadline)
+            outcome.build_commands = trials.build_commands(outcome.trial.program)
+        outcome.run_prefix = bench.rc.config.run_prefix

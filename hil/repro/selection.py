@@ -11,6 +11,7 @@ from hil.agent.operations import (
     Call,
     Command,
     Errno,
+    Event,
     Fill,
     Inspect,
     Load,
@@ -50,6 +51,7 @@ class Selection:
     def __init__(self, failure: Failure, effects: Mapping[str, Effect]) -> None:
         self._operations, self._effects = failure.operations, effects
         self._givers = {source: each for each in self._operations if (source := source_given(each))}
+        self._is_staged = failure.is_staged
         self._claimed = list(sources_of(failure.claim))
         self._joined: dict[Source, Source] = {}
         for operation in self._operations:
@@ -136,8 +138,10 @@ class Selection:
             block = self._givers.get(operation.address.source) if isinstance(operation.address, Ref) else None
             return not self._effects and not isinstance(block, Allocate)
         if isinstance(operation, Wait):
-            return not self._effects
-        return isinstance(operation, Command | Put | Repeat) or (isinstance(operation, Errno) and not operation.gives)
+            return self._is_staged or not self._effects
+        return isinstance(operation, Command | Event | Put | Repeat) or (
+            isinstance(operation, Errno) and not operation.gives
+        )
 
     def _join(self, operation: Operation) -> None:
         sources: list[Source] = []

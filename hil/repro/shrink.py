@@ -2,18 +2,62 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
-from hil.agent.operations import Operation
-from hil.repro.failure import NoProgram
+from hil.agent.claims import OneOf, Returns
+from hil.agent.operations import Operation, Paused
+from hil.bench.api import Api
+from hil.repro.failure import Failure, NoProgram
 from hil.repro.program import Program
 from hil.repro.selection import Selection
+from hil.repro.staging import has_several_threads, staged, what_else_was_done
 from hil.repro.trials import Trial, Trials
+from hil.text import last_lines
 
 _MOST_TRIALS = 40
-_TRIES_OF_THE_WHOLE = 3  # for a failure that comes only now and then
+_RUNS, _TIMED_RUNS = 3, 8
+_TRIES_OF_THE_WHOLE = 2  # for a failure that comes only now and then
 
 
-def shortest(
+def find_program(
+    failure: Failure, api: Api, write: Callable[[Failure, list[Operation]], Program], trials: Trials, deadline: float
+) -> Trial:
+    """First with the RC's calls alone, unless sound firmware might need the rest; then with services and steps."""
+    besides, claim = what_else_was_done(failure), failure.claim
+    may_need_the_rest = not api.trouble_only_harms or (isinstance(claim, OneOf) and claim.needs_a_reason)
+    if has_several_threads(failure):
+        besides = "; ".join(filter(None, ["calls on several threads at once", besides]))
+    trial = None
+    for candidate in filter(None, [None if besides and may_need_the_rest else failure, staged(failure)]):
+        trial = _shortest(Selection(candidate, api.effects), partial(write, candidate), trials, deadline)
+        if trial.shows_the_failure:
+            return _confirmed(trial, trials, candidate, deadline)
+    if not trial:
+        raise NoProgram(f"what the test expects rests on more than hil can write: {besides}")
+    ending = "did not end" if trial.status is None else f"ended with status {trial.status}"
+    lacking = f" The test also needs: {besides}." * bool(besides and not trial.program.services)
+    printed = f"  It {ending}, and printed:\n{last_lines(trial.output, 4)}"
+    raise NoProgram(f"a program of the test's calls does not show it.{lacking}\n{printed}")
+
+
+def _confirmed(trial: Trial, trials: Trials, failure: Failure, deadline: float) -> Trial:
+    """One that is timed may have failed only because the bench was busy, so it must fail every time."""
+    is_timed = any(isinstance(each, Paused) for each in failure.operations)
+    is_slow = isinstance(failure.claim, Returns) and failure.claim.hung
+    outcomes = [True]
+    while (
+        len(outcomes) < (_TIMED_RUNS if is_timed else _RUNS)
+        and not is_slow
+        and (is_timed or time.monotonic() < deadline)
+    ):
+        outcomes.append(trials.run(trial.program).shows_the_failure)
+        if is_timed and not outcomes[-1]:
+            raise NoProgram("its pause is too near the firmware's limit for a program to show it every time")
+    return replace(trial, runs=len(outcomes), failed_runs=sum(outcomes))
+
+
+def _shortest(
     selection: Selection, write: Callable[[list[Operation]], Program], trials: Trials, deadline: float
 ) -> Trial:
     """Of the shortest program that was seen to fail, or else of the whole one, which then did not."""
@@ -24,9 +68,9 @@ def shortest(
     spare = selection.spare()
     if spare and (least := trials.run(program_with(()))).shows_the_failure:
         return least
-    best = trials.run(program_with(spare))
-    while not best.shows_the_failure and trials.count < _TRIES_OF_THE_WHOLE and time.monotonic() < deadline:
-        best = trials.run(best.program)
+    for _ in range(_TRIES_OF_THE_WHOLE):
+        if (best := trials.run(program_with(spare))).shows_the_failure or time.monotonic() > deadline:
+            break
     tried, size = {program_with(()).source}, (len(spare) + 1) // 2
     while best.shows_the_failure and size:
         start = 0

@@ -11,6 +11,7 @@ from hil.apis.cascade.codes import HOW_TO_SEE, CascadeError
 from hil.apis.cascade.effects import EFFECTS
 from hil.apis.cascade.library import Library
 from hil.apis.cascade.names import INTERFACE, Err
+from hil.apis.cascade.services import Services
 from hil.apis.cascade.sim import SETTINGS, simulate
 from hil.bench.api import BUNDLED_SUITES, Api
 from hil.bench.base import Bench
@@ -60,6 +61,10 @@ class CascadeApi(Api):
     def serve_as_usual(self, bench: Bench) -> None:
         if failure := serve_as_usual(bench).failure:
             raise failure
+
+    def await_served(self, bench: Bench) -> None:
+        services: Services = bench.state["services"]
+        services.await_ready()
 
     def least_bench(self, version: str) -> Mapping[str, int]:
         return {"least_bench": 1} | ({"first_version": 1} if version == "1.0" else {})

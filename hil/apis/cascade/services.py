@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from hil.agent.base import Crashed
-from hil.agent.operations import AsUsual, Event
+from hil.agent.operations import AsUsual
 from hil.agent.pending import PendingCall
 from hil.apis.cascade.codes import NO_LINK, CascadeError
 from hil.apis.cascade.library import Library
@@ -149,7 +149,6 @@ class Services:
         if not self.all or len(self.all) < len(self._bench.eps):
             raise Unsupported("this test controls the service on every EP", "list EPs whose service is not external")
         self.disturbed = True
-        self._bench.journal.record(Event(None, "the test takes over the EPs' services"))
         return self.all
 
     def take_for_agent(self) -> list[Service]:

@@ -24,7 +24,7 @@ class Server:
     def __init__(
         self, listener: socket.socket, boards: Mapping[str, SimBoard], clock: VirtualClock, admit: Admit
     ) -> None:
-        self._listener, self.boards, self._clock, self._admit = listener, boards, clock, admit
+        self._listener, self._boards, self._clock, self._admit = listener, boards, clock, admit
         self._selector = selectors.DefaultSelector()
         self._selector.register(listener, selectors.EVENT_READ)
         self.processes: dict[int, NativeProcess] = {}
@@ -51,7 +51,7 @@ class Server:
         message = connection.receive()
         if message and message[0] != HELLO:
             self._waiting.append((connection, message))
-        elif message and (board := self.boards.get(os.fsdecode(message[2]) or next(iter(self.boards)))):
+        elif message and (board := self._boards.get(os.fsdecode(message[2]) or next(iter(self._boards)))):
             if connection.pid not in self.processes:  # each of its libraries says hello
                 self.processes[connection.pid] = NativeProcess(board, connection, placed=bool(message[2]))
             self._anchors.add(connection)
