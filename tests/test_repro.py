@@ -128,6 +128,20 @@ def test_what_is_missing_is_said_and_no_program_is_handed_over(lab, body, reason
     assert [path.name for path in Path("bug").iterdir()] == ["README.md"] and server.password not in readme
 
 
+def test_good_libraries_let_calls_be_left_out_but_not_the_botched_one(lab):
+    fail_once(lab, "for n in range(9): capi.put(box, n * n), capi.mean(box)\n    capi.drain(None)")
+    compile_library("sound/libown.so", f'#include "own.h"\n{SOURCE}', "-Isdk", "-DBAD=0")
+
+    assert run_hil("repro", "out", "test_it", "--out", "bug", "--good", "sound").returncode == 0
+
+    assert re.findall(
+        "|".join(FUNCTIONS.split()), Path("bug/repro.c").read_text().partition("main")[2].replace("fputs", "")
+    ) == ["start", "drain", "drain"]
+    assert (run_program("bug", "sdk").returncode, run_program("bug", "sound").returncode) == (-11, 0)
+    done = run_hil("repro", "out", "test_it", "--out", "other", "--good", "sdk")
+    assert done.returncode == 1 and "--good too" in done.output
+
+
 def test_commands_of_the_readme_work_for_a_failure_on_the_simulator():
     run_hil(
         "run",

@@ -116,11 +116,11 @@ class Board(ABC):
                 raise
         return process
 
-    def program(self, path: str, *arguments: str) -> str:
-        """The command line for a program built for this board, with its run_prefix and libraries."""
+    def program(self, path: str, *arguments: str, libraries: str | None = None) -> str:
+        """The command line for a program built for this board, with its run_prefix and the deployed libraries."""
         line = f"exec {self.config.run_prefix} {shlex.join([path, *arguments])}"
-        if self.library_path:
-            return f"LD_LIBRARY_PATH={shlex.quote(self.library_path)}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}} {line}"
+        if folder := libraries or self.library_path:
+            return f"LD_LIBRARY_PATH={shlex.quote(folder)}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}} {line}"
         return line
 
     def path(self, remote: str) -> str:

@@ -113,6 +113,9 @@ def parse(argv: list[str]) -> Namespace:
     repro.add_argument("test", metavar="TEST", help="the id of a test that failed in it, or a part of that id")
     repro.add_argument("--out", metavar="DIR", type=Path, required=True, help="a new folder for the program")
     repro.add_argument(
+        "--good", metavar="DIR", type=Path, help="sound copies of the libraries in sdk.deploy, to check against"
+    )
+    repro.add_argument(
         "--minutes", metavar="N", type=_minutes, default=10, help="when to stop making it shorter (default: 10)"
     )
 

@@ -16,6 +16,6 @@ def repro(options: Namespace) -> int:
     attempt = failed_attempt(run, options.test)
     print(printable(f"Running {attempt.id} again, to make a program of it."), flush=True)
     given = RunRequest().with_options(options)
-    outcome = make_reproducer(run, attempt, given, out, 60 * options.minutes)
+    outcome = make_reproducer(run, attempt, given, out, 60 * options.minutes, options.good)
     print(printable(describe(outcome, out)))
     return 0 if outcome.trial else exit_code({outcome.trouble.party}) if outcome.trouble else NO_PROGRAM

@@ -20,7 +20,7 @@ README = "README.md"
 _SHOWN_STEPS = 200
 
 
-def write_folder(out: Path, outcome: Outcome, run: Run) -> None:
+def write_folder(out: Path, outcome: Outcome, run: Run, good: Path | None) -> None:
     """`run` is the one in which the test failed again."""
     environment = jinja2.Environment(trim_blocks=True, undefined=jinja2.StrictUndefined, autoescape=False)
     template = environment.from_string(Path(__file__).with_name(f"{README}.jinja").read_text())
@@ -29,6 +29,7 @@ def write_folder(out: Path, outcome: Outcome, run: Run) -> None:
         **vars(outcome),
         test=outcome.attempt.id,
         run=run,
+        good=good and good.resolve().name,
         simulated=not run.via,
         place=f"the bench {run.bench}" if run.via else "hil's simulator",
         identity="\n".join(f"{name}: {value}" for name, value in run.identity.items()) or run.why_simulated,

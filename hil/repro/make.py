@@ -35,12 +35,16 @@ def failed_attempt(run: Run, test: str) -> Attempt:
     return failed[matches[0]]
 
 
-def make_reproducer(run: Run, attempt: Attempt, given: RunRequest, out: Path, seconds: float) -> Outcome:
-    """`given` holds what the command line says of the bench."""
+def make_reproducer(
+    run: Run, attempt: Attempt, given: RunRequest, out: Path, seconds: float, good: Path | None = None
+) -> Outcome:
+    """`given` holds what the command line says of the bench. `good` has sound copies of the deployed libraries."""
+    if good and not (run.via and good.is_dir()):
+        raise ConfigError(f"--good needs a folder, and a run on boards; {good} or that run is not one", "leave it out")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ConfigError(f"{out} is not an empty folder", "name a new one with --out")
     out.mkdir(parents=True, exist_ok=True)
-    replay = Replay(attempt.id, attempt.cause, time.monotonic() + seconds)
+    replay = Replay(attempt.id, attempt.cause, good, time.monotonic() + seconds)
     # The replay's own report would name a folder that is about to go.
     with (
         tempfile.TemporaryDirectory(prefix="hil-replay-") as results,
@@ -54,7 +58,7 @@ def make_reproducer(run: Run, attempt: Attempt, given: RunRequest, out: Path, se
     if again.interrupted:
         raise KeyboardInterrupt
     outcome = replay.outcome or _without_a_failure(again, attempt)
-    write_folder(out, outcome, again)
+    write_folder(out, outcome, again, good)
     return outcome
 
 

@@ -53,8 +53,8 @@ class _Seen:
 
 
 class Replay:
-    def __init__(self, test: str, cause: str, deadline: float) -> None:
-        self._test, self._cause, self._deadline = test, cause, deadline
+    def __init__(self, test: str, cause: str, good: Path | None, deadline: float) -> None:
+        self._test, self._cause, self._good, self._deadline = test, cause, good, deadline
         self._comparison: Comparison | None = None
         self._seen: _Seen | None = None
         self._failed: tuple[_Seen | None, Attempt, list[Operation]] | None = None
@@ -136,7 +136,7 @@ class Replay:
         failure = find_failure(seen.record, afterwards * bool(api.effects), seen.claim, bench.rc.name)
         with tempfile.TemporaryDirectory(prefix="hil-repro-") as scratch:
             if isinstance(bench, Hardware):
-                stage: Stage = OnBoards(bench, api, Path(scratch))
+                stage: Stage = OnBoards(bench, api, Path(scratch), self._good)
             else:
                 stage = OnTheSimulator(api, self._session.sim_settings, interface, Path(scratch))
             title, trials = printable(self._test).replace("\n", " "), Trials(stage)

@@ -48,10 +48,11 @@ def ref_in(operand: object) -> Ref | None:
 class Selection:
     """An object is a block or a handle, with all that was read from it. What changes a kept object is kept."""
 
-    def __init__(self, failure: Failure, effects: Mapping[str, Effect]) -> None:
+    def __init__(self, failure: Failure, effects: Mapping[str, Effect], *, is_checked: bool) -> None:
+        """If `is_checked` on sound libraries, no call is kept just because its effect is unknown."""
         self._operations, self._effects = failure.operations, effects
         self._givers = {source: each for each in self._operations if (source := source_given(each))}
-        self._is_staged = failure.is_staged
+        self._is_staged, self._is_checked = failure.is_staged, is_checked
         self._claimed = list(sources_of(failure.claim))
         self._joined: dict[Source, Source] = {}
         for operation in self._operations:
@@ -133,7 +134,7 @@ class Selection:
 
     def _is_always_needed(self, operation: Operation) -> bool:
         if isinstance(operation, Call):
-            return operation.function not in self._effects and not operation.was_refused
+            return not (operation.function in self._effects or operation.was_refused or self._is_checked)
         if isinstance(operation, Write | Store | Fill | Load):  # of a library's own memory, say
             block = self._givers.get(operation.address.source) if isinstance(operation.address, Ref) else None
             return not self._effects and not isinstance(block, Allocate)

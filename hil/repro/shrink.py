@@ -15,7 +15,7 @@ from hil.repro.staging import has_several_threads, staged, what_else_was_done
 from hil.repro.trials import Trial, Trials
 from hil.text import last_lines
 
-_MOST_TRIALS = 40
+_MOST_TRIALS = 100
 _RUNS, _TIMED_RUNS = 3, 8
 _TRIES_OF_THE_WHOLE = 2  # for a failure that comes only now and then
 
@@ -30,7 +30,8 @@ def find_program(
         besides = "; ".join(filter(None, ["calls on several threads at once", besides]))
     trial = None
     for candidate in filter(None, [None if besides and may_need_the_rest else failure, staged(failure)]):
-        trial = _shortest(Selection(candidate, api.effects), partial(write, candidate), trials, deadline)
+        selection = Selection(candidate, api.effects, is_checked=trials.has_good_libraries)
+        trial = _shortest(selection, partial(write, candidate), trials, deadline)
         if trial.shows_the_failure:
             return _confirmed(trial, trials, candidate, deadline)
     if not trial:
@@ -66,18 +67,19 @@ def _shortest(
         return write(selection.with_these(spare))
 
     spare = selection.spare()
-    if spare and (least := trials.run(program_with(()))).shows_the_failure:
+    if spare and (least := _try(program_with, (), None, set(), trials)):
         return least
     for _ in range(_TRIES_OF_THE_WHOLE):
         if (best := trials.run(program_with(spare))).shows_the_failure or time.monotonic() > deadline:
             break
-    tried, size = {program_with(()).source}, (len(spare) + 1) // 2
+    if best.shows_the_failure and trials.has_good_libraries and trials.run(best.program, is_good=True).status != 0:
+        raise NoProgram("the program fails with the libraries of --good too, so the fault may be in none of them")
+    tried, size = set[str](), (len(spare) + 1) // 2
     while best.shows_the_failure and size:
         start = 0
         while start < len(spare) and trials.count < _MOST_TRIALS and time.monotonic() < deadline:
             fewer = spare[:start] + spare[start + size :]
-            trial = _try(program_with, fewer, best, tried, trials)
-            if trial and trial.shows_the_failure:
+            if fewer and (trial := _try(program_with, fewer, best, tried, trials)):
                 best, spare = trial, fewer
             else:
                 start += size
@@ -88,18 +90,18 @@ def _shortest(
 def _try(
     program_with: Callable[[Sequence[Operation]], Program],
     spare: Sequence[Operation],
-    best: Trial,
+    best: Trial | None,
     tried: set[str],
     trials: Trials,
 ) -> Trial | None:
     """A gap in a loop makes a program longer, and such a one is not worth a run."""
     try:
         program = program_with(spare)
-        if program.source == best.program.source:
+        if best and program.source == best.program.source:
             return best
-        if program.lines > best.program.lines or program.source in tried:
+        if (best and program.lines > best.program.lines) or program.source in tried:
             return None
         tried.add(program.source)
-        return trials.run(program)
+        return trials.tells_bad_from_good(program)
     except NoProgram:
         return None

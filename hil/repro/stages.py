@@ -3,7 +3,7 @@
 import shlex
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from hil.board.base import Executable, Source
 from hil.board.process import Process
 from hil.clock import Clock
 from hil.config.schema import SdkConfig
-from hil.errors import ProductFailure
+from hil.errors import ConfigError, ProductFailure
 from hil.repro.failure import NoProgram
 from hil.repro.files import write_files
 from hil.repro.program import Program
@@ -33,13 +33,15 @@ class Stage(ABC):
     patience: float
     """The most that a call may take."""
     clock: Clock
+    good_libraries: Sequence[Path] = ()
+    """Sound copies of the deployed ones."""
 
     @abstractmethod
     def set_for(self, program: Program) -> AbstractContextManager[None]:
         """A fresh folder with its files, and the EPs served as usual."""
 
     @abstractmethod
-    def start(self, board: str | None, binary: str) -> Process:
+    def start(self, board: str | None, binary: str, *, is_good: bool = False) -> Process:
         """On the RC, in that folder; or else on an EP, in place of its service."""
 
     @abstractmethod
@@ -53,7 +55,8 @@ class Stage(ABC):
 
 
 class OnBoards(Stage):
-    def __init__(self, bench: Hardware, api: Api, scratch: Path) -> None:
+    def __init__(self, bench: Hardware, api: Api, scratch: Path, good: Path | None) -> None:
+        self.good_libraries = _copies(bench.deployed_files, good) if good else ()
         assert bench.toolchain
         bench.toolchain.require_compiler("a reproducer")
         self._bench, self._api, self._folder = bench, api, bench.rc.path("repro/run")
@@ -83,14 +86,17 @@ class OnBoards(Stage):
         bench.rc.run("&&".join(dict.fromkeys(map(shlex.join, script))), check=True)
         yield
 
-    def start(self, board: str | None, binary: str) -> Process:
+    def start(self, board: str | None, binary: str, *, is_good: bool = False) -> Process:
         there = self._bench.boards[board] if board else self._bench.rc
         for process in there.processes if board else ():
             process.stop()
         there.end_processes()
         self._bench.deploy_libraries(there)
         path = there.write(f"repro/{binary}", Executable((self.scratch / binary).read_bytes()))
-        return there.start(there.program(path), name=binary, cwd="" if board else self._folder)
+        good = there.path("repro/good")
+        there.put_all([(library, f"{good}/{library.name}") for library in self.good_libraries if is_good])
+        command = there.program(path, libraries=good if is_good else None)
+        return there.start(command, name=binary, cwd="" if board else self._folder)
 
     def await_served(self, services: Collection[Process]) -> None:
         with _served():
@@ -123,7 +129,7 @@ class OnTheSimulator(Stage):
             self.clock = self._serving.clock
             yield
 
-    def start(self, board: str | None, binary: str) -> Process:
+    def start(self, board: str | None, binary: str, *, is_good: bool = False) -> Process:
         return self._serving.start(self.scratch / binary, self._folder, self.scratch / "sdk", board)
 
     def await_served(self, services: Collection[Process]) -> None:
@@ -136,6 +142,16 @@ class OnTheSimulator(Stage):
 
     def touch(self, name: str) -> None:
         (self._folder / name).touch()
+
+
+def _copies(deployed: Sequence[Path], good: Path) -> list[Path]:
+    """A library that the folder lacks stays as it is."""
+    found = {path.name: path for path in sorted(good.rglob("*"), reverse=True) if path.is_file()}
+    if not any(path.name in found for path in deployed):
+        raise ConfigError(
+            f"{good} holds none of the libraries in sdk.deploy", "give --good a folder with sound copies of them"
+        )
+    return [found.get(path.name, path) for path in deployed]
 
 
 @contextmanager

@@ -55,7 +55,19 @@ class Trials:
         )
         return [line.replace(f"{self._stage.scratch}/", "") for line in lines]
 
-    def run(self, program: Program) -> Trial:
+    @property
+    def has_good_libraries(self) -> bool:
+        return bool(self._stage.good_libraries)
+
+    def tells_bad_from_good(self, program: Program) -> Trial | None:
+        """Its trial, if it shows the failure, and passes with the good libraries where there are such."""
+        trial = self.run(program)
+        is_fair = trial.shows_the_failure and not (
+            self.has_good_libraries and self.run(program, is_good=True).status != 0
+        )
+        return trial if is_fair else None
+
+    def run(self, program: Program, *, is_good: bool = False) -> Trial:
         self.count += 1
         program = replace(program, sources={part: self._build(part, text) for part, text in program.sources.items()})
         stage, timeout = self._stage, _SLOWER * program.seconds + self._stage.patience + _SPARE_TIME
@@ -63,7 +75,7 @@ class Trials:
             services = {board: running.enter_context(stage.start(board, name_of(board))) for board in program.services}
             if services:
                 stage.await_served(services.values())
-            main = running.enter_context(stage.start(None, MAIN))
+            main = running.enter_context(stage.start(None, MAIN, is_good=is_good))
             for number, step in enumerate(program.steps, 1):
                 stage.clock.wait_until(partial(_has_asked, main, number), timeout)
                 if main.ended or not _has_asked(main, number):
