@@ -31,8 +31,11 @@ int crash(int *where);
 int overflow(int depth);
 int crash_later(void);
 int hang(void);
+int fails_with(int error);
+int joins(void);
 """
-SOURCE = """#include <pthread.h>
+SOURCE = """#include <errno.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -50,6 +53,8 @@ void fire_later(int slot, int value) { late_slot = slot; late_value = value; spa
 double use(const Table *table) { return table->inner.scale(table->add(2, 3)); }
 static int add(int a, int b) { return a + b; }
 const Table *table(void) { static Table one = {add}; return &one; }
+int fails_with(int error) { errno = error; fire(0, 0); return errno; }
+int joins(void) { pthread_t thread; pthread_create(&thread, 0, late, 0); return pthread_join(thread, 0); }
 static void poke(int *where) { *where = 1; }
 int crash(int *where) { poke(where); return 0; }
 int overflow(int depth) { return overflow(depth + 1) + 1; }
@@ -132,6 +137,14 @@ def test_callback_comes_from_the_librarys_thread_while_the_test_waits(capi):
 
 
 @needs_compiler
+def test_callback_reads_and_sets_errno_and_its_time_is_not_the_librarys(capi):
+    capi.keep(0, lambda _: setattr(capi, "errno", capi.errno + 1))
+    assert capi.fails_with(5) == 6
+    capi.keep(0, lambda _: time.sleep(4))
+    assert capi.joins(timeout=3) == 0
+
+
+@needs_compiler
 def test_error_in_a_callback_is_the_tests_and_is_never_lost(lab):
     sdk, called = sdk_of(HEADER, SOURCE, FUNCTIONS), threading.Event()
     with calling(lab, sdk) as capi:
@@ -151,7 +164,7 @@ def test_crash_names_its_own_call_and_gives_functions_and_lines(capi):
         while not capi.agent.busy:
             time.sleep(0.01)
         with pytest.raises(Crashed) as crash:
-            capi.crash(8)
+            capi.crash(capi.cast("int *", 8))
     lines = str(crash.value).splitlines()
     assert lines[:2] == [
         "the process on rc was ended by SIGSEGV in crash(8)",

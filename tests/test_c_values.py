@@ -20,6 +20,11 @@ HEADER = """#include <errno.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#define PARTS "a\\0b"
+#define WIDE L"wide"
+#define HUGE_ONE ((__int128)1 << 100)
+typedef struct link { struct link *next; int value; } Link;
 #define GREETING "hello" " there"
 #define TOP_BIT 0x80000000u
 #define TWICE(x) (2 * (x))
@@ -51,9 +56,13 @@ static inline int doubled(int value) { return TWICE(value); }
 static inline int through_absent(void) { extern int nobody_has_this(void); return nobody_has_this(); }
 int microseconds(void);
 int repeat(int value);
+char *unended(void);
+int call_after_dots(int count, ...);
 """
 SOURCE = """#include <pthread.h>
+#include <stdarg.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 struct hidden { int value; };
 int abs(int value) { return 77; }
@@ -77,10 +86,13 @@ int fail_with(int error) { int before = errno; errno = error; return before; }
 int sum(long *values, int count) { return count ? *values + sum(values + 1, count - 1) : 0; }
 int word_count(char **words) { return *words ? strlen(*words) + word_count(words + 1) : 0; }
 int microseconds(void) { return 5; }
+char *unended(void) { char *pages = mmap(0, 8192, PROT_WRITE | PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect(pages + 4096, 4096, PROT_NONE); return memset(pages, 'x', 4096); }
+int call_after_dots(int count, ...) { va_list all; va_start(all, count); return va_arg(all, int (*)(int))(count); }
 int repeat(int value) { return value + microseconds(); }
 """
 FUNCTIONS = """abs open_hidden inside shelf pack is_aligned hold held_length copy release small set_later fail_with sum
-word_count twist absent doubled through_absent repeat snprintf fcntl"""
+word_count twist absent doubled through_absent repeat snprintf fcntl unended call_after_dots"""
 ONE = ("int one(void);\n", "int one(void) { return 1; }", "one")
 
 
@@ -109,6 +121,21 @@ def test_what_cannot_be_called_says_why_and_spares_the_rest(capi):
 def test_constants_of_every_included_header(capi):
     assert (errno.EINVAL, math.pi, "hello there", 12) == (capi.EINVAL, capi.M_PI, capi.GREETING, capi.DOZEN)
     assert (capi.NOWHERE, capi.INT64_MIN, capi.UINT64_MAX) == (2**64 - 1, -(2**63), 2**64 - 1)
+
+
+def test_constant_is_whole_or_absent(capi):
+    assert capi.PARTS == "a\0b" and not hasattr(capi, "WIDE") and not hasattr(capi, "HUGE_ONE")
+    assert capi.new("struct stat", st_mtime=5).st_mtim.tv_sec == 5 and capi.cast("void *", -1) == capi.NOWHERE
+
+
+def test_object_lasts_while_anything_leads_to_it(capi):
+    head = capi.new("Link", next=capi.new("Link"))
+    head.next.next = capi.new("Link", value=3)
+    moved = capi.new("Link", next=head.next)
+    head.next = None
+    for _ in range(40):
+        capi.buffer(2**20), capi.new("Link", value=9)
+    assert moved.next.next.value == 3
 
 
 def test_any_type_can_be_made(capi):
@@ -149,7 +176,12 @@ def test_text_and_bytes_are_fresh_ended_and_lasting(capi):
 
 
 def test_returned_text_is_whole_and_can_be_freed(capi):
-    assert (text := capi.copy("é" * 70_000)) == "é" * 70_000 and capi.release(text) == 1
+    text = capi.copy("é" * 70_000)
+    assert text == "é" * 70_000 and capi.release(text) == 1
+    assert capi.unended() == "x" * 4096 and capi.is_aligned(text, 1)
+    text[0] = 65
+    with pytest.raises(ValueError, match="has changed since"):
+        capi.copy(text)
 
 
 def test_value_that_does_not_fit_is_refused(capi):
@@ -163,6 +195,9 @@ def test_value_that_does_not_fit_is_refused(capi):
         capi.new("Packed", low=8)
     with pytest.raises(TypeError, match="too small"):
         capi.sum(capi.new("int"), 1)
+    for wrong in (200, True, capi.new("double"), bytearray(8)):
+        with pytest.raises(TypeError):
+            capi.sum(wrong, 1)
     assert capi.small(-128, capi.cast("uint8_t", -1), 0) == 127 and capi.abs(capi.TOP_BIT) == 77
 
 
@@ -179,6 +214,7 @@ def test_errno_lists_and_variadic_calls(capi):
     assert (capi.fcntl(999, capi.F_SETFD, 1), capi.errno) == (-1, errno.EBADF)
     assert (capi.sum([1, 2, 3], 3), capi.word_count(["ab", "cde", None])) == (6, 5)
     capi.snprintf(out := capi.buffer(64), 64, "%d %s %.2f %lld", -4, "and", 0.5, 2**40)
+    assert capi.call_after_dots(4, capi.cast("int (*)(int)", lambda value: value + 1)) == 5
     assert out.text == f"-4 and 0.50 {2**40}"
 
 

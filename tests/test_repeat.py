@@ -19,6 +19,11 @@ int fresh_id(void);
 int check_id(int id);
 void stamp(char *to, int bad_round);
 int nap(int microseconds);
+typedef struct { unsigned ready : 1, sequence : 7; int offset : 5; } Status;
+void poll_status(Status *status);
+void *place(void);
+int size(void);
+void emit(void (*to)(int));
 """
 SOURCE = """#include <stdlib.h>
 #include <string.h>
@@ -37,13 +42,20 @@ int fresh_id(void) { return ++id; }
 int check_id(int given) { return given == id + 1 ? 0 : -1; }
 void stamp(char *to, int bad_round) { to[0] += 1; to[5] = ++calls == bad_round; }
 int nap(int microseconds) { return usleep(microseconds); }
+void poll_status(Status *status) { status->ready = 1; status->sequence++; status->offset -= 2; }
+void *place(void) { return (char *)0x100000 + 64 * made++ + (++calls == 37); }
+int size(void) { return ++calls == 37 ? 0 : 8; }
+void emit(void (*to)(int)) { to(++calls == 37 ? 9 : 1); }
 """
 
 
 @pytest.fixture
 def capi(lab):
     with calling(
-        lab, sdk_of(HEADER, SOURCE, "count turns_at make unmake fresh_id check_id stamp nap", "-g")
+        lab,
+        sdk_of(
+            HEADER, SOURCE, "count turns_at make unmake fresh_id check_id stamp nap poll_status place size emit", "-g"
+        ),
     ) as library:
         yield library
 
@@ -91,9 +103,36 @@ def test_memory_that_differs_is_wrong_data(capi):
 
 
 @needs_compiler
-def test_what_a_board_cannot_repeat_is_the_tests_mistake(capi):
-    with pytest.raises(ValueError, match="only add plain numbers"), capi.repeat(5):
+@pytest.mark.parametrize(
+    "holds",
+    [
+        lambda capi: capi.place() % 64 == 0,
+        lambda capi: (n := capi.size()) > 0 and capi.nap(n) == 0,
+        lambda capi: int(n := capi.size()) == 8 and capi.nap(n) == 0,
+        lambda capi: len(bytes(capi.buffer(8))[: (n := capi.size())]) == 8 and capi.nap(n) == 0,
+        lambda capi: capi.emit((seen := []).append) or seen == [1],
+    ],
+)
+def test_what_the_block_checks_of_pointers_handles_and_callbacks_is_checked_in_every_round(capi, holds):
+    with pytest.raises(ProductFailure, match="in round 37 of 100"), capi.repeat(100):
+        assert holds(capi)
+
+
+@needs_compiler
+def test_bit_field_is_apart_from_its_neighbours_and_arithmetic_is_repeated(capi):
+    status = capi.new("Status")
+    with capi.repeat(100):
+        status.offset = -3
+        capi.poll_status(status)
+        assert (status.ready, status.offset) == (1, -5)
         capi.unmake(capi.make("a") & ~1)
+    assert status.sequence == 100
+
+
+@needs_compiler
+def test_what_a_board_cannot_repeat_is_the_tests_mistake(capi):
+    with pytest.raises(ValueError, match="cannot repeat, as with int"), capi.repeat(5):
+        capi.unmake(int(capi.make("a")))
     with pytest.raises(ValueError, match="at least one call"), capi.repeat(5):
         capi.new("int")
     with pytest.raises(ValueError, match="whole number"), capi.repeat(0):

@@ -71,6 +71,11 @@ SHOWN = {
     "a function pointer": "assert capi.table().twice(4) in (8, 10)",
     "a plain callback": "assert capi.each(box, lambda value: 5) <= 10",
     "a crash that a call left out would cause too": "capi.drain(None)",
+    "an if": "if capi.table().twice(4) != 8: pytest.fail('wrong')",
+    "a value that was converted": "one = int(capi.table().twice(1)); assert capi.table().twice(2) == 2 * one",
+    "a branch": "n = 0 if capi.table().twice(0) else 1\n    assert capi.put(box, n) == 0 and capi.total(box) == 2",
+    "bytes that are passed back": "capi.dump(box, to := capi.buffer(3), 3)\n"
+    "    capi.put(box, bytes(to)[2]); assert capi.total(box) == 4",
     "a hang": "capi.wait_for(box, timeout=1)",
     "a loop on the board": "with capi.repeat(5000): assert capi.put(box, 0) == capi.tick() == 0",
 }
@@ -113,6 +118,9 @@ def test_program_fails_on_the_faulty_library_and_passes_on_the_sound_one(lab, ca
     [
         ("assert capi.each(box, lambda value: value) == 3", "a callback that is written in Python"),
         ("assert capi.mean(box) == 0.5 or capi.tick()", "cannot say in C what the test expects"),
+        ("seen = []; n = capi.each(box, seen.append)\n    assert n == 2 - len(seen)", "written in Python"),
+        ("assert capi.each(box, lambda n: 1) == int(rc.run('echo 2').stdout)", "what `echo 2` printed"),
+        ("capi.dump(box, capi.new('char[40]', list(b'PASSWORD')), 0)\n    assert capi.label(box) == 'a'", "a password"),
         ("assert not first_time()", "did not fail again"),
         ("capi.open_box('PASSWORD', capi.new('Box *'))\n    assert capi.label(box) == 'box'", "a password"),
         ("rc.start('sleep 9')\n    assert capi.label(box) == 'box'", "more than hil can write: start `sleep 9`"),
@@ -126,6 +134,20 @@ def test_what_is_missing_is_said_and_no_program_is_handed_over(lab, body, reason
     readme = Path("bug/README.md").read_text()
     assert done.returncode == 1 and reason in done.output and reason in readme
     assert [path.name for path in Path("bug").iterdir()] == ["README.md"] and server.password not in readme
+
+
+def test_board_is_put_back_after_each_trial(lab):
+    (setting := lab.folder / "setting").write_text("usual")
+    fail_once(
+        lab,
+        f"""rc.run("mv {setting} {setting}.kept", check=True)
+    try: assert capi.label(box) == "box"
+    finally: rc.run("mv {setting}.kept {setting}")""",
+    )
+
+    assert run_hil("repro", "out", "test_it", "--out", "bug").returncode == 0
+
+    assert setting.read_text() == "usual" and f"$ mv {setting}.kept {setting}" in Path("bug/README.md").read_text()
 
 
 def test_good_libraries_let_calls_be_left_out_but_not_the_botched_one(lab):

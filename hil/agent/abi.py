@@ -135,6 +135,8 @@ class Abi:
     literals: dict[str, float | str] = field(default_factory=dict)
     """The constants that are no integers."""
     function_macros: set[str] = field(default_factory=set)
+    member_macros: dict[str, str] = field(default_factory=dict)
+    """As st_mtime is for st_mtim.tv_sec."""
 
     def pointer(self, target: CType) -> Pointer:
         return Pointer(f"{target.name} *", self.pointer_size, target)

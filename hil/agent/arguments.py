@@ -9,11 +9,14 @@ from typing import Any
 
 from hil.agent.abi import VOID, Abi, Array, CType, Float, Function, Int, Pointer, Struct, array, is_byte
 from hil.agent.memory import RecordedMemory
-from hil.agent.operations import Callback
+from hil.agent.operations import Callback, show
 from hil.agent.pointers import Address, Text, memory_of, owner_of
 from hil.agent.scalars import encode_real, fitted, to_number
-from hil.agent.view import View, pointer_number, type_of
+from hil.agent.traced import source_of
+from hil.agent.uses import let_go
+from hil.agent.view import LONGEST_TEXT, View, pointer_number, type_of
 
+_PAGE = 4096
 DOUBLE, WIDE = Float("double", 8), Int("long long", 8, signed=True)
 
 
@@ -31,6 +34,8 @@ def with_extras(abi: Abi, function: Function, arguments: Sequence[object]) -> Fu
     def promoted(value: object) -> CType:
         if isinstance(value, float):
             return DOUBLE
+        if callable(value) and not isinstance(value, Address):
+            raise TypeError('after the dots, a function needs a type, as in capi.cast("void (*)(int)", function)')
         if isinstance(value, Address) or not isinstance(value, int):
             return abi.pointer(VOID)
         bits = 8 * abi.pointer_size
@@ -59,10 +64,18 @@ def data_pointer(memory: RecordedMemory, value: object, kind: Pointer) -> object
     """For anything but a Python function."""
     target = kind.target
     if isinstance(value, Text) and (owner := owner_of(value)) is not None and memory_of(owner) is memory:
-        # What is only to be read gets a copy, as the original may have changed or gone since.
-        value = str(value) if kind.const and not isinstance(owner, View) else owner
+        if kind.const and isinstance(owner, Address) and memory.bytes_at(owner, LONGEST_TEXT) != bytes(value):
+            raise ValueError(
+                f"the text that was {show(value)} has changed since; pass its .address, or a copy from str()"
+            )
+        value = owner
+    if memory.exact and isinstance(value, int) and type(value) in (int, bool) and 0 < value < _PAGE and target.size:
+        raise TypeError(f"cannot pass {value} as {kind.name}; capi.new makes an object, and capi.cast an address")
     if value is None or isinstance(value, (int, Callback)):
         return value
+    if memory.exact and isinstance(value, bytearray) and not kind.const:
+        raise TypeError(f"a bytearray would not get what the library writes to a {kind.name}; use capi.buffer")
+    let_go(source_of(value) if isinstance(value, str | bytes) else None)
     if isinstance(target, Function):
         raise TypeError(f"cannot pass {value!r} as {kind.name}; pass a function")
     if isinstance(value, View):
@@ -88,5 +101,8 @@ def _check_view(memory: RecordedMemory, view: View, kind: Pointer) -> None:
         return
     if isinstance(given, Pointer) and isinstance(target, Struct):
         raise TypeError(f"cannot pass the address of a {given.name} as {kind.name}; pass its .value")
+    item = given.item if isinstance(given, Array) and not is_byte(given.item) else given
+    if {type(item), type(target)} == {Int, Float} or (type(item) is type(target) is Float and item.size != target.size):
+        raise TypeError(f"cannot pass the address of a {given.name} as {kind.name}")
     if given.size < target.size and not (isinstance(given, Array) and not given.count):
         raise TypeError(f"cannot pass a {given.name} as {kind.name}: it is too small")

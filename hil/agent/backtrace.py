@@ -89,6 +89,8 @@ class Stacks:
     def describe_all(self, name_the_call: Callable[[int, int, int], str]) -> str:
         alike: dict[tuple[str, ...], list[Thread]] = {}
         for thread in self._threads:
+            if not thread.is_lane and thread.frames and not any(frame.is_code for frame in thread.frames):
+                continue  # an emulator's own
             call = name_the_call(thread.ticket, thread.turn, thread.step)
             heading = f", in {call}" * bool(call) + f", waiting in the kernel's {thread.waits_in}" * bool(
                 thread.waits_in

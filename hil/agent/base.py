@@ -44,6 +44,7 @@ class Caller:
     """What the next call brings back with its result."""
     output_data: bytes = b""
     inside: Callback | None = None
+    on_callback: Callable[[Callback, list[object]], object] | None = None
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class Agent(RecordedMemory):
     @property
     def busy(self) -> bool:
         """Whether a call is still running."""
-        return any(not getattr(call, "check", None) for call in list(self._pending.values()))
+        return any(not call.check for call in list(self._pending.values()))
 
     @property
     def errno(self) -> Any:
@@ -319,19 +320,24 @@ class Agent(RecordedMemory):
                 self.process.kill()  # whatever was queued behind it has run on a false premise
                 raise
 
-    def _answer_callback(self, address: int, numbers: Sequence[int], lane: int) -> int:
-        """If the function raises, the process is ended: no made-up answer would be a fair one to the library."""
+    def _answer_callback(self, address: int, numbers: Sequence[int], lane: int, errno: int = 0) -> tuple[int, int]:
+        """Its result, and errno. If the function raises, the process is ended: no made-up answer would be fair."""
         callback, caller = self._callbacks[address], self.caller
         signature, outside = callback.signature, (caller.lane, caller.inside, caller.output, caller.errno)
-        caller.lane, caller.inside, caller.output = lane, callback, None
+        caller.lane, caller.inside, caller.output, caller.errno = lane, callback, None, errno
         try:
             with self.context.journal.muted():
-                result = callback.function(*map(self._callback_argument, signature.parameters, numbers))
+                arguments = list(map(self._callback_argument, signature.parameters, numbers))
+                if caller.on_callback:
+                    caller.on_callback(callback, arguments)
+                result = callback.function(*arguments)
                 if not signature.result.size:
-                    return 0
+                    return 0, caller.errno
                 if len(callback.results) < 2:
                     callback.results.add(result if type(result) in (int, bool, float, type(None)) else object())
-                return convert(self, signature.result, 0 if result is None else result, exact=False)[0]
+                return convert(self, signature.result, 0 if result is None else result, exact=self.exact)[
+                    0
+                ], caller.errno
         except BaseException as error:
             if not self.process.ended and not self.process.asked_to_end:
                 self._failure = error

@@ -38,7 +38,7 @@ class AgentBuild:
                 "check sdk.include, and that no option in sdk.cc or sdk.cflags removes debugging information",
             )
         found = json.loads(self._constants.read_text())
-        abi.function_macros = set(found["macros"])
+        abi.function_macros, abi.member_macros = set(found["macros"]), found["members"]
         for name, value in found["values"].items():
             (abi.constants if isinstance(value, int) else abi.literals)[name] = value
         return abi

@@ -4,13 +4,16 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 
+from hil.agent.pending import Awaited
 from hil.agent.protocol import Op
 from hil.board.hub import Job
 from hil.transport.wire import Message, encode
 
 CHUNK = 32768
-Reply = list[Message]
-"""Empty until it has come."""
+
+
+class Reply(Awaited):
+    message: Message
 
 
 class Channel:
@@ -20,7 +23,7 @@ class Channel:
         self._sending, self._receiving = threading.Lock(), threading.Lock()
         self._unsent = bytearray()
         self._run_address, self._run = 0, bytearray()  # neighbouring writes, joined
-        self.greeting: Reply = []
+        self.greeting = Reply()
         self._awaited = deque([self.greeting])  # the agent replies in order
 
     def write(self, address: int, data: bytes) -> int:
@@ -56,7 +59,8 @@ class Channel:
         with self._receiving:
             while self._job.inbox:
                 if (message := self._job.inbox.popleft())[0] == Op.REPLY:
-                    self._awaited.popleft().append(message)
+                    reply = self._awaited.popleft()
+                    reply.message, reply.done = message, True
                 else:
                     self._take(message)
 

@@ -9,6 +9,7 @@ from hil.agent.traced import Ref, Source
 from hil.board.process import Process
 from hil.errors import ProductFailure
 
+OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 Failure = TypeVar("Failure", bound=ProductFailure)
 
 

@@ -15,6 +15,7 @@ from hil.toolchain import PROBE_FLAGS, Toolchain
 _DEFINITION = re.compile(r"^#define (_?[A-Za-z]\w*) (\S.*)$", re.MULTILINE)
 _CONST_VARIABLE = re.compile(r"\bstatic\s+const\s+[\w\s]*?(\w+)\s*=")
 _FUNCTION_MACRO = re.compile(r"^#define ([A-Za-z]\w*)\(", re.MULTILINE)
+_MEMBER_MACRO = re.compile(r"^#define (\w+) ([A-Za-z_]\w*(?:\.\w+)+)$", re.MULTILINE)
 _EXPANSION = re.compile(r"^hil_is_(\w+) (.*(?:\n(?!hil_is_).*)*)", re.MULTILINE)
 _QUOTED = re.compile(r""""(\\.|[^"\\])*"|'(\\.|[^'\\])*'""")
 _REAL, _POINTER = 8, 5  # of __builtin_classify_type
@@ -29,7 +30,7 @@ def all_names(headers: SdkHeaders) -> list[str]:
 
 
 def write_constants(toolchain: Toolchain, headers: SdkHeaders, names: Iterable[str], out: Path) -> None:
-    """As JSON: the `values` of those that have one, and the `macros` that take arguments."""
+    """As JSON: the `values` of those that have one, the `macros` that take arguments, and the names for `members`."""
     source, library = out.with_suffix(".c"), out.with_suffix(".so")
 
     def run(*flags: str | Path) -> str:
@@ -39,7 +40,8 @@ def write_constants(toolchain: Toolchain, headers: SdkHeaders, names: Iterable[s
     expanded = headers.with_what_compiles(source, asked, lambda: run("-E", "-P"))
     lines = [_line(name, text) for name, text in _EXPANSION.findall(expanded) if _may_be_a_value(text)]
     headers.with_what_compiles(source, lines, lambda: run(*PROBE_FLAGS, "-o", library), _MACROS)
-    out.write_text(json.dumps({"values": _read(library), "macros": _FUNCTION_MACRO.findall(headers.expanded)}))
+    macros, members = _FUNCTION_MACRO.findall(headers.expanded), dict(_MEMBER_MACRO.findall(headers.expanded))
+    out.write_text(json.dumps({"values": _read(library), "macros": macros, "members": members}))
 
 
 def _may_be_a_value(text: str) -> bool:
@@ -52,9 +54,12 @@ def _may_be_a_value(text: str) -> bool:
 def _line(name: str, expansion: str) -> str:
     if '"' in expansion and not _QUOTED.sub("", expansion).strip("() \n"):
         return f"const char hil_text_{name}[] = {name};"
+    if re.search(r'\b[LuU]"', expansion):  # wide text
+        return ""
     value = f"({name})"
     # The address of a variable is not known until the program is loaded.
-    kind = f"HIL_IF({_POINTER}, {value}, __builtin_constant_p({value}), 1) * __builtin_classify_type({value})"
+    fits = f"sizeof {value} <= 8 || HIL_IF({_REAL}, {value}, 1, 0)"
+    kind = f"HIL_IF({_POINTER}, {value}, __builtin_constant_p({value}), {fits}) * __builtin_classify_type({value})"
     return (
         f"const double hil_real_{name} = HIL_IF({_REAL}, {value}, {value}, 0); "
         f"const long long hil_whole_{name}[] = {{{kind}, HIL_WHOLE({value}) < 0, HIL_WHOLE({value})}};"
@@ -75,7 +80,7 @@ def _read(library: Path) -> dict[str, int | float | str]:
     for symbol_name, data in contents.items():
         _, form, name = symbol_name.split("_", 2)
         if form == "text":
-            values[name] = data.partition(b"\0")[0].decode(errors="surrogateescape")
+            values[name] = data[:-1].decode(errors="surrogateescape")
         elif form == "whole":
             kind, is_negative, bits = struct.unpack_from(f"{order}3Q", data)
             if kind == _REAL:

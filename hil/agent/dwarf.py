@@ -94,6 +94,8 @@ class _Reader:
     def _build(self, entry: DIE, alias: str) -> CType:
         size, kind = (_value(entry, "byte_size", 0), str(entry.tag).removeprefix("DW_TAG_").removesuffix("_type"))
         children = list(entry.iter_children())
+        if kind == "base" and _value(entry, "endianity"):
+            return CType(f"{_name(entry)} with the other byte order", size)
         if kind == "base" and _value(entry, "encoding") == _FLOAT_ENCODING:
             return Float(_name(entry), size)
         if kind == "base" and _value(entry, "encoding") in (*_SIGNED_ENCODINGS, *_UNSIGNED_ENCODINGS):

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from hil.agent.operations import Call, Event, Inspect, Operation, Paused, Read, Wait, show
+from hil.agent.operations import Call, Compared, Escaped, Event, Inspect, Operation, Paused, Read, Wait, show
+from hil.agent.traced import Source
+from hil.agent.uses import Comparison, Line
 from hil.clock import Clock
 
 KEPT_CALLS = 300
@@ -65,6 +67,12 @@ class Journal:
         self.recorded += 1
         for captured in captures.lists:
             captured.append(operation)
+
+    def note_use(self, use: Comparison | Source, line: Line | None) -> None:
+        if isinstance(use, Source):
+            self.record(Escaped(None, use, line))
+        elif line:
+            self.record(Compared(None, use, line))
 
     def latest_calls(self) -> list[Call]:
         """A copy, since another thread may be adding to them."""

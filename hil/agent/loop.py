@@ -5,20 +5,38 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
+from pathlib import Path
+from typing import Self
 
 from hil.agent.abi import Pointer
 from hil.agent.base import Agent
-from hil.agent.claims import Claim, Compares, OneOf, Returns, Steady, claiming
-from hil.agent.operations import Call, Inspect, Operation, Read, Repeat, show
+from hil.agent.claims import OPPOSITES, Claim, Compares, OneOf, Returns, Steady, claiming
+from hil.agent.operations import (
+    Call,
+    Callback,
+    Command,
+    Compared,
+    Event,
+    Inspect,
+    Operation,
+    Put,
+    Read,
+    Repeat,
+    show,
+    value_given,
+)
 from hil.agent.pending import Running
+from hil.agent.pointers import Address
 from hil.agent.protocol import Likeness
 from hil.agent.scalars import from_number
-from hil.agent.steps import REPEATABLE, Step, steps_of, value_given
+from hil.agent.steps import Step, steps_of
 from hil.agent.traced import Ref, Source
-from hil.agent.view import address_of
+from hil.agent.uses import watching
+from hil.agent.view import View, address_of
 from hil.errors import ProductFailure, WrongData
 from hil.transport.wire import Decoder, encode
 
+_FROM_OUTSIDE = (Command, Put, Event, Repeat)
 MOST_STEPS = 20_000
 _PROGRESS_TIME = 0.25  # PROGRESS_EVERY of hil/c/loop.c
 
@@ -55,19 +73,57 @@ def repeating(agent: Agent, rounds: int) -> Iterator[Latency]:
         raise ValueError(f"repeat takes a whole number of rounds, from 1, and not {rounds!r}")
     agent.settle()
     latency, journal = Latency(), agent.context.journal
-    with agent.heap.frozen():
-        with journal.capturing() as body:
+    with agent.heap.frozen(), _CallbackRounds(agent, rounds) as callbacks:
+        with journal.capturing() as body, watching(journal.note_use):
             yield latency
             agent.settle()
         _require_repeatable(agent, body)
         journal.record(Repeat(agent.process, body, rounds))
         if rounds > 1:
+            callbacks.end_first_round()
             _run(agent, body, rounds, latency)
+
+
+class _CallbackRounds:
+    """A callback must get in each round what it got in the first, pointers aside. The block may have checked that."""
+
+    def __init__(self, agent: Agent, rounds: int) -> None:
+        self._caller, self._rounds = agent.caller, rounds
+        self._first: list[tuple[Callback, list[object]]] = []
+        self._later: int | None = None
+
+    def __enter__(self) -> Self:
+        self._caller.on_callback = self._take
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        self._caller.on_callback = None
+        if not error and self._later not in (None, expected := len(self._first) * (self._rounds - 1)):
+            raise WrongData(
+                f"the later rounds of {self._rounds:,} made {self._later:,} callbacks, and not {expected:,}"
+            )
+
+    def end_first_round(self) -> None:
+        self._later = 0
+
+    def _take(self, callback: Callback, arguments: list[object]) -> None:
+        plain = [each for each in arguments if not isinstance(each, Address | View)]
+        if self._later is None:
+            self._first.append((callback, plain))
+            return
+        turn, position = divmod(self._later, len(self._first) or 1)
+        self._later += 1
+        if self._first[position : position + 1] != [(callback, plain)]:
+            expected = self._first[position][1] if self._first else "no callback"
+            raise WrongData(
+                f"a callback's arguments differ in round {turn + 2:,} of {self._rounds:,}, by their count"
+                f"\n  expected: {expected}\n  got:      {plain}"
+            )
 
 
 def _require_repeatable(agent: Agent, body: list[Operation]) -> None:
     calls = [each for each in body if isinstance(each, Call)]
-    is_plain = all(isinstance(each, REPEATABLE) and each.process is agent.process for each in body)
+    is_plain = all(each.process in (agent.process, None) and not isinstance(each, _FROM_OUTSIDE) for each in body)
     if not calls or not is_plain or any(call.lane != agent.caller.lane for call in calls):
         raise ValueError(
             "a board can repeat only the calls and the memory of one thread of one process, with at least one call; "
@@ -98,20 +154,24 @@ def _run(agent: Agent, body: list[Operation], rounds: int, latency: Latency) -> 
 
 
 def _difference(agent: Agent, step: Step, value: int, when: str) -> ProductFailure:
-    source = value_given(operation := step.operation)
+    if isinstance(operation := step.operation, Compared):
+        left, how, right, outcome = operation.comparison
+        where = f"{Path(operation.line.file).name}:{operation.line.number}"
+        failure = ProductFailure(f"the comparison with {how} at {where} is no longer {str(outcome).lower()} {when}")
+        return claiming(failure, Compares(left, how if outcome else OPPOSITES[how], right))
+    source = value_given(operation)
     assert source
     first, likeness, claim = source.value, step.numbers[0], _claim(step, source)
     if isinstance(operation, Call):
         name = agent.name_result
         expected = name(operation.function, first) if likeness == Likeness.SAME else f"one like {show(first)}"
         got = name(operation.function, from_number(source.type, value))
-        failure = WrongData if operation.was_refused and not value else ProductFailure
-        return claiming(failure(f"{operation} differs {when}\n  expected: {expected}\n  got:      {got}"), claim)
+        kind = WrongData if operation.was_refused and not value else ProductFailure
+        return claiming(kind(f"{operation} differs {when}\n  expected: {expected}\n  got:      {got}"), claim)
     if isinstance(operation, Inspect):
         return claiming(WrongData(f"{operation.size:,} bytes that the block compares differ {when}"), claim)
     what = f"{source.name or 'a value'} that the block reads" if isinstance(operation, Read) else "errno"
-    is_exact = step.numbers[1] == first or (first < 0 and not isinstance(first, float))
-    got = show(from_number(source.type, value)) if is_exact else "another value"
+    got = "another value" if isinstance(first, float) else show(from_number(source.type, value))
     return claiming(WrongData(f"{what} differs {when}\n  expected: {show(first)}\n  got:      {got}"), claim)
 
 

@@ -1,8 +1,9 @@
 """A process's memory as a test uses it. Each step is recorded, and what is read knows where it came from."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import xxhash
 
@@ -48,6 +49,8 @@ class RecordedMemory(Memory):
         self.heap = Heap(self._reserve)
         self.keeps_what_it_sums = False
         """For a process whose results another is compared with. A reproducer of that other needs the bytes."""
+        self._blocks = WeakValueDictionary[int, Block]()
+        self._kept: dict[int, object] = {}
         self._void_pointer = abi.pointer(VOID)
 
     def new(self, kind: str | CType, value: Any = None, /, *, spare: int = 0, **members: object) -> View:
@@ -95,7 +98,7 @@ class RecordedMemory(Memory):
     def read_many(self, ranges: Sequence[Range]) -> list[bytes]:
         found = self._read_many([(int(start), size) for start, size in ranges])
         return [
-            traced(Data, data, self._inspected(start, size, xxhash.xxh64_intdigest(data), BYTES))
+            traced(Data, data, self._inspected(start, size, xxhash.xxh64_intdigest(data), BYTES, data))
             for (start, size), data in zip(ranges, found, strict=True)
         ]
 
@@ -104,7 +107,7 @@ class RecordedMemory(Memory):
         if len(data) == LONGEST_TEXT:
             raise ValueError(f"the text at {address:#x} is longer than {LONGEST_TEXT:,} bytes; read it in parts")
         seen = data + b"\0" * (len(data) < limit)
-        source = self._inspected(address, len(seen), xxhash.xxh64_intdigest(seen), TEXT)
+        source = self._inspected(address, len(seen), xxhash.xxh64_intdigest(seen), TEXT, seen)
         return traced(Text, data.decode(errors="surrogateescape"), source, owner)
 
     def checksum(self, address: int, size: int) -> int:
@@ -170,6 +173,15 @@ class RecordedMemory(Memory):
             return self.text_at(at.pointer, at.type.size or LONGEST_TEXT, at.view())
         return at.view() if isinstance(at.type, (Array, Struct)) else self._value(at, self.peek(at.address, at.size))
 
+    def get_items(self, at: Place) -> Iterator[Any]:
+        if not isinstance(at.type, Array) or isinstance(kind := at.type.item, Array | Struct):
+            return super().get_items(at)
+        data, size = self.peek(at.address, at.type.size), kind.size
+        return (self._value(at.item(index), data[index * size : (index + 1) * size]) for index in range(at.type.count))
+
+    def keep(self, address: int, value: object) -> None:
+        self._kept[address] = value
+
     def put(self, at: Place, value: Operand, data: bytes) -> None:
         self._changing(Write(self.process, at.where, at.type, at.bits, value, data))
         self._write(at.address, data)
@@ -179,7 +191,7 @@ class RecordedMemory(Memory):
 
     def traced_value(self, source: Source, owner: object = None) -> Any:
         if isinstance(source.type, Pointer):
-            return address(self, source.type, source.value, source, owner)
+            return address(self, source.type, source.value, source, (owner, self._blocks.get(source.value)))
         return traced(Real if isinstance(source.type, Float) else Traced, source.value, source)
 
     def _allocate(self, kind: CType, spelling: str, size: int, content: bytes | None = None) -> Place:
@@ -188,17 +200,20 @@ class RecordedMemory(Memory):
             self._fill(start, size, None)
         operation = Allocate(self.process, Source(self._void_pointer, start), kind, spelling, size, content)
         self.context.journal.record(operation, len(content or b""))
-        return Place(self, kind, start, operation.gives, Block(size, drop if content is None else None))
+        block = Block(size, drop if content is None else None)
+        if self.heap.grace:  # so that a pointer to it that the library hands back holds it too
+            self._blocks[start] = block
+        return Place(self, kind, start, operation.gives, block)
 
     def _value(self, at: Place, data: bytes) -> Any:
         source = Source(at.type, decode(at.type, data, self.abi, at.bits), at.path.rpartition(".")[2])
         self.context.journal.record(Read(self.process, at.where, at.bits, data, source))
         return self.traced_value(source, at.block)
 
-    def _inspected(self, start: int, size: int, checksum: int, kind: CType) -> Source:
+    def _inspected(self, start: int, size: int, checksum: int, kind: CType, data: bytes | None = None) -> Source:
         journal, look = self.context.journal, Inspect(self.process, ref(start), size, checksum, Source(kind, checksum))
-        if self.keeps_what_it_sums and journal.keeps_all and kind is CHECKSUM:
-            look.data = self.peek(int(start), size)
+        if journal.keeps_all:
+            look.data = self.peek(int(start), size) if self.keeps_what_it_sums and data is None else data
         journal.record(look, len(look.data or b""))
         return look.gives
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from hil.agent.abi import CType, Function, Int
 from hil.agent.pattern import Pattern
 from hil.agent.traced import Ref, Source
+from hil.agent.uses import Comparison, Line
 from hil.board.process import Process, Signal
 
 SHOWN_FIELDS = 10
@@ -109,7 +110,7 @@ class Inspect(Operation):
     checksum: int
     gives: Source
     data: bytes | None = None
-    """Seldom kept: see `keeps_what_it_sums`."""
+    """Kept only for a reproducer."""
 
 
 @dataclass(slots=True, eq=False)
@@ -160,6 +161,24 @@ class Assume(Operation):
     """What the test does next rests on these values being what they were."""
 
     sources: Sequence[Source]
+    is_the_tests: bool = False
+    """As opposed to a binding's."""
+
+
+@dataclass(slots=True, eq=False)
+class Compared(Operation):
+    """This and the next are recorded only in a block that is repeated, and for a reproducer."""
+
+    comparison: Comparison
+    line: Line
+
+
+@dataclass(slots=True, eq=False)
+class Escaped(Operation):
+    """The test has made of this value something that knows no source."""
+
+    source: Source
+    line: Line | None
 
 
 @dataclass(slots=True, eq=False)
@@ -179,6 +198,7 @@ class Wait(Operation):
 class Command(Operation):
     board: str
     line: str
+    has_output: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -214,6 +234,32 @@ class FaultSwitched(Event):
 @dataclass(slots=True, eq=False)
 class AsUsual(Operation):
     """The bench is served as boards.yaml says, whatever was done to it before."""
+
+
+def value_given(operation: Operation) -> Source | None:
+    if isinstance(operation, Call):
+        return operation.gives if operation.gives.value is not None else None
+    return operation.gives if isinstance(operation, (Read, Inspect, Errno)) else None
+
+
+def refs_of(operation: Operation) -> Iterator[Ref]:
+    """All that it takes from earlier operations."""
+    operands: list[object] = [getattr(operation, "address", None)]
+    if isinstance(operation, Call):
+        operands = [*operation.arguments, operation.pointer, operation.place]
+    elif isinstance(operation, Write):
+        operands.append(operation.value)
+    elif isinstance(operation, Assume):
+        operands = list(map(Ref, operation.sources))
+    elif isinstance(operation, Compared):
+        operands = [operation.comparison.left, operation.comparison.right]
+    for ref in filter(None, map(ref_in, operands)):
+        yield from map(Ref, ref.source.leaves()) if ref.source.formula else (ref,)
+
+
+def ref_in(operand: object) -> Ref | None:
+    address = operand.address if isinstance(operand, Object) else operand
+    return address if isinstance(address, Ref) else None
 
 
 def show(value: object) -> str:

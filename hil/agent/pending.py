@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,22 +16,30 @@ if TYPE_CHECKING:
     from hil.agent.base import Agent
 
 
-class Running:
+class Awaited:
+    """What the process has yet to answer."""
+
+    done = False
+    signs_of_life = 0
+    callbacks: deque[Sequence[int]] | None = None
+    """Those that wait for the thread that made the call. None if that may be doing something else."""
+
+
+class Running(Awaited, ABC):
     """Whatever keeps a thread of the board's process busy."""
 
+    check: Callable[[PendingCall], object] | None = None
+    """Set for a queued call, whose result nobody waits for."""
+
     def __init__(self, lane: int) -> None:
-        self.lane, self.done, self.errno = lane, False, 0
-        self.output = b""
-        self.signs_of_life = 0
-        self.callbacks: deque[Sequence[int]] | None = deque()
-        """Those that wait for the thread that made the call. None if that may be doing something else."""
+        self.lane, self.errno, self.output, self.callbacks = lane, 0, b"", deque()
 
-    def arrive(self, number: int, seconds: float) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def arrive(self, number: int, seconds: float) -> None: ...
 
+    @abstractmethod
     def where(self, turn: int, step: int) -> tuple[Call | None, str]:
         """The call that it is in, and how a message names that."""
-        raise NotImplementedError
 
 
 class PendingCall(Running):
@@ -39,8 +48,6 @@ class PendingCall(Running):
         self.record, self._agent = record, agent
         self._arguments = arguments  # their memory must outlive the call
         self._value: Any = None
-        self.check: Callable[[PendingCall], object] | None = None
-        """Set for a queued call, whose result nobody waits for."""
 
     def returned_within(self, timeout: float) -> bool:
         return self.done or self._agent.wait_for(self, timeout)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
+from hil.agent import uses
 from hil.agent.abi import CType, Function, Pointer, Struct, is_byte
 from hil.agent.claims import Compares, claiming
-from hil.agent.traced import Ref, Source, Traced, traced
+from hil.agent.traced import Ref, Source, Traced, losing_track, ref, source_of, traced
 from hil.agent.view import Memory, Place, View, place_of
 from hil.errors import ProductFailure
 
@@ -51,14 +52,28 @@ class Address(Traced):
     def __eq__(self, other: object) -> bool:
         if other is None or isinstance(other, (str, bytes)):
             return bool(pointed_to(self, other) == other)
-        return super().__eq__(place_of(other).pointer if isinstance(other, View) else other)
+        number = place_of(other).pointer if isinstance(other, View) else other
+        if (outcome := int.__eq__(self, number)) is not NotImplemented and uses.watchers:
+            uses.tell(uses.Comparison(ref(self), "==", ref(number), outcome))  # type: ignore[arg-type]
+        return outcome
+
+    def __ne__(self, other: object) -> bool:
+        if isinstance(other, int):
+            if uses.watchers:
+                uses.tell(uses.Comparison(ref(self), "!=", ref(other), int.__ne__(self, other)))
+            return int.__ne__(self, other)
+        return not self == other
+
+    def __contains__(self, part: str) -> bool:
+        return part in self.text
 
     __hash__ = Traced.__hash__
 
     def _item(self, index: int) -> Place:
         if not isinstance(index, int):
             raise TypeError("a pointer takes one index; capi.cast gives it a length, as in 'uint8_t[16]'")
-        return self._target().moved(self._type.target, index * self._type.target.size)
+        uses.let_go(source_of(index))
+        return self._target().moved(self._type.target, int(index) * self._type.target.size)
 
     def _target(self, *, sized: bool = True) -> Place:
         kind = self._type.target
@@ -87,6 +102,12 @@ class Text(str):
 
     _source: Source
     _owner: Address | View
+    __len__, __iter__, __getitem__, __contains__, encode = (
+        losing_track(str, name) for name in ("__len__", "__iter__", "__getitem__", "__contains__", "encode")
+    )
+
+    def __bool__(self) -> bool:
+        return str.__len__(self) > 0
 
     @property
     def address(self) -> int:

@@ -1,6 +1,7 @@
 """The agent on a real board."""
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -15,14 +16,20 @@ from hil.agent.journal import CallContext
 from hil.agent.memory import Range
 from hil.agent.operations import Call
 from hil.agent.pattern import Pattern
-from hil.agent.pending import Running
+from hil.agent.pending import Awaited, Running
 from hil.agent.protocol import Op
 from hil.board.hub_session import HubProcess
 from hil.errors import ConfigError, LabError
 from hil.transport.wire import Decoder, Message
 
+_FAULTS = {128 + signal.SIGSEGV, 128 + signal.SIGBUS}
+_NO_BACKTRACE = (
+    "\n  There is no backtrace, so it may have been a thread of the library's own: one that has run out of stack, or"
+    " blocks signals."
+)
 _RESERVE = 256 * 1024
 _SMALL_OUTPUT = 256  # beyond this, reading only what is needed is cheaper on a console
+_MOST_EXCUSED = 10  # deadlines, or a call that prints without end would never be given up
 _STACKS_TIME = 4.0  # of silence
 
 
@@ -38,6 +45,9 @@ class RemoteAgent(Agent):
         self._missing: dict[int, str] = {}
         self._addresses: dict[int, int] = {}
         self._table, self._table_lock = stubs.Table(abi), threading.Lock()
+        self._strays: dict[int, float] = {}
+        """When each callback that is running on a thread of the library's began."""
+        self._in_stray_callbacks = 0.0
         self._listener: threading.Thread | None = None
 
     def await_greeting(self) -> None:
@@ -60,30 +70,44 @@ class RemoteAgent(Agent):
         if not self.process.ended_within(timeout := self.context.call_timeout):
             raise self.give_up(f"the process on {self.process.board} did not exit within {timeout:g} s")
 
-    def wait_for(self, running: Running, timeout: float) -> bool:
-        """A loop's progress starts the time afresh, and what the test spends in callbacks does not count."""
-        deadline, signs = time.monotonic() + timeout, running.signs_of_life
+    def wait_for(self, running: Awaited, timeout: float) -> bool:
+        """A loop's progress starts the time afresh. What hil and the test use up does not count, within reason."""
+        begun, signs, excused = time.monotonic(), running.signs_of_life, self._time_of_others()
+
+        def has_news() -> object:
+            return running.done or running.callbacks or running.signs_of_life != signs
+
+        def time_left() -> float:
+            return begun + timeout + min(self._time_of_others() - excused, _MOST_EXCUSED * timeout) - time.monotonic()
+
         while not running.done:
-            news = self._wait(
-                lambda signs=signs: running.done or running.callbacks or running.signs_of_life != signs,  # type: ignore[misc]
-                deadline - time.monotonic(),
-            )
+            self._wait(has_news, time_left())
             if running.callbacks:
-                begun = time.monotonic()
+                called_at = time.monotonic()
                 try:
                     self._serve_callback(running.callbacks.popleft())
                 except BaseException:
                     self._is_failure_told = True
                     raise
-                deadline += time.monotonic() - begun
+                begun += time.monotonic() - called_at
             elif running.signs_of_life != signs:
-                deadline, signs = time.monotonic() + timeout, running.signs_of_life
-            if not running.done and (not news or time.monotonic() > deadline):
+                begun, signs = time.monotonic(), running.signs_of_life
+            if not running.done and time_left() <= 0:
                 return False
         return True
 
+    def _time_of_others(self) -> float:
+        """So far: for which a slow line was busy, and callbacks on the library's own threads ran."""
+        now = time.monotonic()
+        return (
+            self._job.hub.line_time
+            + self._in_stray_callbacks
+            + sum(now - begun for begun in self._strays.copy().values())
+        )
+
     def describe_end(self) -> str:
-        return super().describe_end() + self._stacks.describe_crash()
+        described, has_faulted = super().describe_end(), self.process.returncode in _FAULTS
+        return described + (self._stacks.describe_crash() or _NO_BACKTRACE * has_faulted)
 
     def _write(self, address: int, data: bytes) -> None:
         for start in range(0, len(data), CHUNK):
@@ -103,7 +127,7 @@ class RemoteAgent(Agent):
     def bytes_at(self, address: int, limit: int) -> bytes:
         text = bytearray()
         while (wanted := min(CHUNK, limit - len(text))) > 0:
-            text += (piece := self._reply(self._channel.ask(Op.TEXT, (address + len(text), wanted)))[2])
+            text += (piece := self._reply(self._channel.ask(Op.TEXT, (address + len(text), wanted, bool(text))))[2])
             if len(piece) < wanted:
                 break
         return bytes(text)
@@ -166,7 +190,7 @@ class RemoteAgent(Agent):
     def _invoke(
         self, ticket: int, running: Running, stub: int, target: int, numbers: Sequence[int], *, is_loop: bool
     ) -> None:
-        caller, holds = self.caller, bool(getattr(running, "check", None))
+        caller, holds = self.caller, bool(running.check)
         while self._ended_lanes:
             with suppress(IndexError):  # another thread has taken it
                 self._channel.tell(Op.ANSWER, (0, self._ended_lanes.popleft()))
@@ -181,11 +205,11 @@ class RemoteAgent(Agent):
 
     def _reply(self, reply: Reply, size: int = 0) -> Message:
         """`size` is how many bytes the board has to work through."""
-        if not self._wait(lambda: reply, self.context.call_timeout + size / 2**20):
+        if not self.wait_for(reply, self.context.call_timeout + size / 2**20):
             raise self.give_up(f"the process on {self.process.board} stopped answering after {self._last_call}")
-        return reply[0]
+        return reply.message
 
-    def _wait(self, condition: Callable[[], object], timeout: float) -> bool:
+    def _wait(self, condition: Callable[[], object], timeout: float) -> None:
         def has_news() -> object:
             has_ended = self._job.status is not None  # first, so that all that it said before is then taken in
             self._channel.take_in()
@@ -199,7 +223,6 @@ class RemoteAgent(Agent):
         self._judge_queued()
         if self._failure or (self._job.status is not None and not condition()):
             raise self.ended()
-        return bool(condition())
 
     def _take(self, message: Message) -> None:
         """On whichever thread is reading, so it runs none of the test's code."""
@@ -221,13 +244,17 @@ class RemoteAgent(Agent):
             self._stacks.take(message)
 
     def _serve_callback(self, numbers: Sequence[int]) -> None:
-        lane, _, address, *arguments = numbers
-        self._channel.tell(Op.ANSWER, (self._answer_callback(address, arguments, lane), lane))
+        lane, _, address, errno, *arguments = numbers
+        result, errno = self._answer_callback(address, arguments, lane, errno)
+        self._channel.tell(Op.ANSWER, (result, lane, errno))
         self._channel.flush()
 
     def _serve_stray_callback(self, numbers: Sequence[int]) -> None:
+        self._strays[numbers[0]] = time.monotonic()
         with suppress(BaseException):  # the test gets it from its next call
             self._serve_callback(numbers)
+        self._in_stray_callbacks += time.monotonic() - self._strays[numbers[0]]
+        del self._strays[numbers[0]]
 
     def _listen(self) -> None:
         """For callbacks from the library's own threads, which may come while the test waits for something else."""

@@ -16,6 +16,8 @@ def fitted(value: Any, kind: CType, *, exact: bool = False, width: int = 0) -> i
 
     Unless `exact`, a number of the other signedness wraps, as in C. A header's own constants always may.
     """
+    if type(kind) is CType:
+        raise TypeError(f"hil cannot write a value of the type {kind.name}")
     try:
         number = operator.index(value)
     except TypeError:
@@ -54,7 +56,13 @@ def decode(kind: CType, data: bytes, abi: Abi, bits: tuple[int, int] | None = No
 
 def to_number(kind: CType, value: Any) -> int:
     """As a stub takes and gives it."""
-    return int.from_bytes(struct.pack(">d", value)) if isinstance(kind, Float) else fitted(value or 0, kind)
+    return (
+        int.from_bytes(struct.pack(">d", value))
+        if isinstance(kind, Float)
+        else fitted(value or 0, kind)
+        if kind.size
+        else 0
+    )
 
 
 def from_number(kind: CType, number: int) -> Any:

@@ -40,7 +40,9 @@ def _look_up(copy: Path, frames: list[Frame], addr2line: str | None) -> dict[Fra
     try:
         with copy.open("rb") as file:
             elf = ELFFile(file)
-            if not all(_has_the_code(elf, frame) for frame in frames):
+            # A guess may point at notes that differ from a stripped copy's.
+            strange = [frame for frame in frames if not _has_the_code(elf, frame)]
+            if len(strange) == len(frames) or any(frame.found is not Found.GUESSED for frame in strange):
                 return {}
             has_lines, functions = elf.has_dwarf_info(strict=True), _functions(elf)
             is_arm = elf["e_machine"] == "EM_ARM"
@@ -53,7 +55,9 @@ def _look_up(copy: Path, frames: list[Frame], addr2line: str | None) -> dict[Fra
     for frame, address in zip(frames, addresses, strict=True):
         before = functions[: bisect(functions, (address + 1,))][-1:]
         found[frame] = lines.get(address) or [Symbol(name) for _, end, name in before if address < end]
-        if frame.found is Found.GUESSED and address + 1 in starts:  # a pointer to a function, and no return into one
+        if frame in strange or (
+            frame.found is Found.GUESSED and address + 1 in starts
+        ):  # a pointer to a function, and no return into one
             found[frame] = []
     return found
 

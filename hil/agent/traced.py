@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
-import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, SupportsIndex, TypeVar
 
+from hil.agent import uses
 from hil.agent.abi import CType, Int
+from hil.agent.protocol import OPERATORS
 
 WORKED_OUT = Int("long long", 8, signed=True)
 _DEEPEST_FORMULA = 5
@@ -22,8 +22,6 @@ class Source:
     value: Any = None
     name: str = ""
     """For its variable in a C program."""
-    equals: int | None = None
-    """A number that the test has found it equal to."""
     varies: bool = False
     """Whether it may differ from one round of a loop to the next."""
     formula: tuple[Ref | int, str, Ref | int] | None = None
@@ -50,10 +48,6 @@ class Ref(NamedTuple):
         return self.source.value + self.offset
 
 
-LAST_TESTED: dict[tuple[str, int], Ref | int] = {}
-"""What each line of code last asked the truth of. pytest tells of a failed comparison, but not of `assert x`."""
-
-
 class Constant(int):
     """A number with a name in the headers."""
 
@@ -69,25 +63,60 @@ class Constant(int):
         return Constant(both, f"{self.name} | {other.name}") if isinstance(other, Constant) else both
 
 
-def _following(symbol: str, work_out: Callable[[int, int], int]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def losing_track(kind: type, name: str) -> Callable[..., Any]:
+    """A method of a built-in type whose result knows no source."""
+    plain = getattr(kind, name)
+
+    def apply(value: Any, *arguments: Any, **keywords: Any) -> Any:
+        if uses.watchers:
+            uses.tell(value._source)
+        return plain(value, *arguments, **keywords)
+
+    return apply
+
+
+def _following(symbol: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """An operator of Traced, and its reflection."""
 
     def apply(left: Any, right: Any) -> Any:
         if not (isinstance(left, int) and isinstance(right, int)):
+            uses.let_go(source_of(left) or source_of(right))
             return NotImplemented
-        value, sides = work_out(int(left), int(right)), [side for side in (left, right) if isinstance(side, Traced)]
-        owners = tuple(side._owner for side in sides if side._owner is not None)
-        only_moves = symbol == "+" or (
-            sides[0] is left and (symbol == "-" or (symbol == "%" and right in (2**32, 2**64)))
-        )
-        if len(sides) == 1 and only_moves:
+        one, other = int.__index__(left), int.__index__(right)
+        value, sides = OPERATORS[symbol](one, other), [side for side in (left, right) if isinstance(side, Traced)]
+        if len(sides) == 1 and _only_moves(
+            symbol, other if sides[0] is left else one, is_on_the_right=sides[0] is left
+        ):
             return traced(Traced, value, sides[0]._source, sides[0]._owner)
         depth = 1 + max(side._source.depth for side in sides)
-        is_as_in_c = -(2**63) <= value < 2**63 and (symbol not in "/%" or min(int(left), int(right)) >= 0)
-        formula = (ref(left), symbol, ref(right)) if is_as_in_c and depth <= _DEEPEST_FORMULA else None
-        return traced(Traced, value, Source(WORKED_OUT, value, formula=formula, depth=depth), formula and owners)
+        if -(2**63) <= value < 2**63 and (symbol not in "/%" or min(one, other) >= 0) and depth <= _DEEPEST_FORMULA:
+            source = Source(WORKED_OUT, value, formula=(ref(left), symbol, ref(right)), depth=depth)
+            return traced(Traced, value, source, tuple(side._owner for side in sides))
+        for side in sides:
+            uses.let_go(side._source)
+        return traced(Traced, value, Source(WORKED_OUT, value, depth=depth))
 
     return apply, lambda right, left: apply(left, right)
+
+
+def _only_moves(symbol: str, plain: int, *, is_on_the_right: bool) -> bool:
+    if symbol == "+" or (symbol, plain) == ("*", 1):
+        return True
+    return is_on_the_right and (symbol == "-" or (symbol == "%" and plain in (2**32, 2**64)))  # C wraps by itself
+
+
+def _comparing(symbol: str, name: str) -> Callable[[Any, Any], bool]:
+    compare = getattr(int, name)
+
+    def apply(left: Traced, right: Any) -> bool:
+        outcome: bool = compare(left, right)
+        if uses.watchers:
+            uses.tell(
+                uses.Comparison(ref(left), symbol, ref(right), outcome) if isinstance(right, int) else left._source
+            )
+        return outcome
+
+    return apply
 
 
 class Traced(int):
@@ -96,31 +125,29 @@ class Traced(int):
     _source: Source
     _owner: object = None
 
-    __add__, __radd__ = _following("+", operator.add)
-    __sub__, __rsub__ = _following("-", operator.sub)
-    __mul__, __rmul__ = _following("*", operator.mul)
-    __floordiv__, __rfloordiv__ = _following("/", operator.floordiv)
-    __mod__, __rmod__ = _following("%", operator.mod)
-    __and__, __rand__ = _following("&", operator.and_)
-    __or__, __ror__ = _following("|", operator.or_)
-    __xor__, __rxor__ = _following("^", operator.xor)
-    __lshift__, __rlshift__ = _following("<<", operator.lshift)
-    __rshift__, __rrshift__ = _following(">>", operator.rshift)
-
-    def __eq__(self, other: object) -> bool:
-        if (same := super().__eq__(other)) is True and _is_plain(other) and self._source.value == other:
-            self._source.equals = other  # type: ignore[assignment]
-        return same
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
+    __add__, __radd__ = _following("+")
+    __sub__, __rsub__ = _following("-")
+    __mul__, __rmul__ = _following("*")
+    __floordiv__, __rfloordiv__ = _following("/")
+    __mod__, __rmod__ = _following("%")
+    __and__, __rand__ = _following("&")
+    __or__, __ror__ = _following("|")
+    __xor__, __rxor__ = _following("^")
+    __lshift__, __rlshift__ = _following("<<")
+    __rshift__, __rrshift__ = _following(">>")
+    __eq__, __ne__ = _comparing("==", "__eq__"), _comparing("!=", "__ne__")
+    __lt__, __le__ = _comparing("<", "__lt__"), _comparing("<=", "__le__")
+    __gt__, __ge__ = _comparing(">", "__gt__"), _comparing(">=", "__ge__")
     __hash__ = int.__hash__
+    __int__, __float__, __abs__, __neg__, __invert__, __truediv__ = (
+        losing_track(int, name) for name in ("__int__", "__float__", "__abs__", "__neg__", "__invert__", "__truediv__")
+    )
 
     def __bool__(self) -> bool:
-        if (frame := inspect.currentframe()) and (asker := frame.f_back):
-            LAST_TESTED[asker.f_code.co_filename, asker.f_lineno] = ref(self)
-        return self != 0
+        outcome = int.__bool__(self)
+        if uses.watchers:
+            uses.tell(uses.Comparison(ref(self), "!=", 0, outcome))
+        return outcome
 
     def __reduce__(self) -> tuple[Any, ...]:
         return int, (int(self),)
@@ -138,9 +165,14 @@ class Data(bytes):
 
     _source: Source
     _offset = 0
+    __len__, __iter__, __contains__, decode = (
+        losing_track(bytes, name) for name in ("__len__", "__iter__", "__contains__", "decode")
+    )
 
     def __getitem__(self, key: SupportsIndex | slice) -> Any:
         found = super().__getitem__(key)
+        for bound in (key.start, key.stop) if isinstance(key, slice) else (self, key):
+            uses.let_go(source_of(bound))
         if isinstance(key, slice) and (indices := key.indices(len(self)))[2] == 1:
             (found := traced(Data, found, self._source))._offset = self._offset + indices[0]
         return found
@@ -173,12 +205,4 @@ def offset_of(data: Data) -> int:
 
 
 def ref(number: int) -> Ref | int:
-    return Ref(number._source, int(number) - number._source.value) if isinstance(number, Traced) else number
-
-
-def number_of(address: Ref | int) -> int:
-    return int(address.value if isinstance(address, Ref) else address)
-
-
-def _is_plain(value: object) -> bool:
-    return isinstance(value, int) and not isinstance(value, Traced)
+    return Ref(number._source, int.__index__(number) - number._source.value) if isinstance(number, Traced) else number

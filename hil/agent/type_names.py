@@ -2,7 +2,7 @@
 
 import re
 
-from hil.agent.abi import VOID, Abi, CType, MissingFromSdk, array
+from hil.agent.abi import VOID, Abi, CType, Function, MissingFromSdk, array
 
 BUILT_IN = (
     *("char", "signed char", "unsigned char", "float", "double", "long double", "_Bool"),
@@ -10,12 +10,18 @@ BUILT_IN = (
 )
 _KEYWORDS = {word for name in BUILT_IN for word in name.split()}
 _QUALIFIER = re.compile(r"\b(const|volatile|restrict)\b")
+_FUNCTION_POINTER = re.compile(r"([^()]+)\(\s*\*\s*\)\s*\(([^()]*)\)")
 _SPELLING = re.compile(r"([\w\s]+)([*\s]*)((?:\[\s*\w+\s*\]\s*)*)")
 
 
 def parse_type(abi: Abi, spelling: str) -> CType:
     if spelling in abi.types:
         return abi.types[spelling]
+    if found := _FUNCTION_POINTER.fullmatch(spelling.strip()):
+        listed = [word for word in found[2].split(",") if word.strip() not in ("", "void")]
+        return abi.pointer(
+            Function("function", 0, parse_type(abi, found[1]), [parse_type(abi, word) for word in listed])
+        )
     if not (found := _SPELLING.fullmatch(_QUALIFIER.sub("", spelling).strip())):
         raise ValueError(f"cannot read the type '{spelling}'; write a name, then any * and [N], or use a typedef")
     kind = _base(abi, found[1].split(), is_pointed_to="*" in found[2])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import islice
 from typing import Any
 
@@ -12,6 +13,7 @@ from hil.agent.abi import Abi, Array, CType, Float, Pointer, Struct, is_byte
 from hil.agent.operations import SHOWN_FIELDS, Callback, Object, Operand, Where, show
 from hil.agent.scalars import decode, encode_real, fitted
 from hil.agent.traced import Ref, Source, Traced, ref, source_of, traced
+from hil.agent.uses import let_go
 
 LONGEST_TEXT = 64 * 2**20
 _COMPOUND = (Struct, Array)
@@ -48,6 +50,12 @@ class Memory(ABC):
         if isinstance(at.type, _COMPOUND):
             return at.view()
         return decode(at.type, self.read(at.address, at.size), self.abi, at.bits)
+
+    def get_items(self, at: Place) -> Iterator[Any]:
+        return (at.item(index).get() for index in range(at.type.count if isinstance(at.type, Array) else 1))
+
+    def keep(self, address: int, value: object) -> None:  # noqa: B027
+        """For a pointer that is put into memory which is no block of the test's."""
 
     def put(self, at: Place, value: Operand, data: bytes) -> None:
         """`data` is what a scalar's value looks like in memory."""
@@ -106,6 +114,8 @@ class Place:
 
     def member(self, name: str) -> Place:
         if isinstance(self.type, Struct):
+            if name not in self.type.members and (path := self.memory.abi.member_macros.get(name)):
+                return reduce(Place.member, path.split("."), self)
             kind, offset, bits = self.type.member(name)
             return self.moved(kind, offset, f".{name}", bits)
         if name != "value":
@@ -115,7 +125,8 @@ class Place:
     def item(self, index: int) -> Place:
         if not isinstance(self.type, Array) or not 0 <= index < (self.type.count or self._flexible_count(self.type)):
             raise IndexError(f"{self.type.name} has no item {index}")
-        return self.moved(self.type.item, index * self.type.item.size, f"[{index}]")
+        let_go(source_of(index) if type(index) is not int else None)
+        return self.moved(self.type.item, int(index) * self.type.item.size, f"[{index}]")
 
     def view(self) -> View:
         object.__setattr__(view := object.__new__(View), "_place", self)
@@ -131,6 +142,7 @@ class Place:
             data = value.encode(errors="surrogateescape") + b"\0" if isinstance(value, str) else bytes(value)
             if len(data) > (self.type.size or self._room):
                 raise ValueError(f"{len(data)} bytes do not fit in {self.type.name}")
+            let_go(source_of(value) if isinstance(value, str | bytes) else None)
             self.memory.write(self.pointer, data)
             if self.block:
                 self.block.assigned[self.path] = str(value) if isinstance(value, str) else data
@@ -174,6 +186,8 @@ class Place:
             self.block.assigned[self.path] = _shallow(operand)
             if operand is not value or self.address in self.block.kept:
                 self.block.kept[self.address] = value
+        elif operand is not value:
+            memory.keep(self.address, value)
 
     @property
     def _room(self) -> int:
@@ -215,8 +229,7 @@ class View:
         return kind.count if isinstance(kind := self._place.type, Array) else 1
 
     def __iter__(self) -> Iterator[Any]:
-        at = self._place
-        return (at.item(index).get() for index in range(len(self)))
+        return self._place.memory.get_items(self._place)
 
     def __bytes__(self) -> bytes:
         at = self._place

@@ -84,8 +84,8 @@ class Witness:
             elif status in _CRASHES or agent:  # any other program's status is for the test to judge
                 self.report(Crash(process.board, text, by_signal=status in _CRASHES))
 
-    def _note_command(self, board: str, line: str) -> None:
-        self._calls.journal.record(Command(None, board, line), len(line))
+    def _note_command(self, board: str, line: str, has_output: bool) -> None:
+        self._calls.journal.record(Command(None, board, line, has_output), len(line))
 
     def _note_put(self, board: str, content: Source, path: str) -> None:
         self._calls.journal.record(Put(None, board, path, content), len(content) if isinstance(content, bytes) else 0)

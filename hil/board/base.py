@@ -63,7 +63,7 @@ class Board(ABC):
         self.commands: deque[tuple[float, int]] = deque(maxlen=100)
         """When each of the last commands ended, and its status."""
         # For the record of a test.
-        self.on_command: Callable[[str], object] = lambda _line: None
+        self.on_command: Callable[[str, bool], object] = lambda _line, _has_output: None
         self.on_put: Callable[[Source, str], object] = lambda _content, _path: None
         self.on_event: Callable[[str], object] = lambda _text: None
 
@@ -84,8 +84,8 @@ class Board(ABC):
         """Run a command to its end. At the deadline it is killed, and CommandTimeout is raised."""
         line = _command_line(command)
         self.log.write(f"$ {line}")
-        self.on_command(Place(cwd, env).around(line))
         done = self._run(line, timeout, Place(cwd, env))
+        self.on_command(Place(cwd, env).around(line), bool(done.stdout_bytes))
         self.commands.append((time.monotonic(), done.returncode))
         if check and done.returncode:
             raise failed_command(self.name, line, done)

@@ -69,6 +69,8 @@ class Hub:
         self.lost: LinkLost | None = None
         self.heard_at = self._pinged_at = time.monotonic()
         self.forwards_kernel_log = False
+        self.line_time = 0.0
+        """The seconds for which what it has heard has kept a slow line busy."""
         self._silence, self._state, self._kernel_log = silence, state, kernel_log
         self._jobs: dict[int, Job] = {}
         self._numbers = itertools.count(1)
@@ -174,7 +176,7 @@ class Hub:
             self.lost = error
             return
         if data:
-            self.heard_at = time.monotonic()
+            self.heard_at, self.line_time = time.monotonic(), self.line_time + len(data) * self.pipe.byte_time
             self._dispatch(self._decoder.feed(data))
             return
         self.heard_at = max(self.heard_at, self.pipe.heard_at or 0)

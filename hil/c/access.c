@@ -7,6 +7,8 @@
 #include "agent_parts.h"
 #include "digest.h"
 
+#define SMALLEST_PAGE 4096
+
 /* Writes the XOR of several repeating patterns. */
 void hil_fill(const Message *request)
 {
@@ -52,4 +54,32 @@ uint64_t hil_sum(const Message *request)
     digest_start(&digest);
     digest_add(&digest, POINTER(request->number[0]), request->number[1]);
     return digest_value(&digest);
+}
+
+static int is_readable(const void *address)
+{
+    int ends[2], is_so;
+
+    if (pipe(ends))
+        return 1;
+    is_so = write(ends[1], address, 1) == 1;
+    close(ends[0]);
+    close(ends[1]);
+    return is_so;
+}
+
+/* A char * need not end with a zero, so the text also ends where its memory does. */
+size_t hil_text_length(const Message *request)
+{
+    const char *text = (const char *)POINTER(request->number[0]);
+    size_t length = 0, most = request->number[1], piece, found;
+
+    do {
+        if ((length || request->number[2]) && !is_readable(text + length))
+            break;
+        piece = SMALLEST_PAGE - (uintptr_t)(text + length) % SMALLEST_PAGE;
+        piece = piece < most - length ? piece : most - length;
+        length += found = strnlen(text + length, piece);
+    } while (found == piece && length < most);
+    return length;
 }

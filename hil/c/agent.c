@@ -88,7 +88,7 @@ static void serve(const Message *request)
         hil_tell(REPLY, NULL, 0, POINTER(number[0]), number[1]);
         break;
     case TEXT:
-        hil_tell(REPLY, NULL, 0, POINTER(number[0]), strnlen((char *)POINTER(number[0]), number[1]));
+        hil_tell(REPLY, NULL, 0, POINTER(number[0]), hil_text_length(request));
         break;
     case SUM:
         hil_tell(REPLY, NUMBERS(hil_sum(request)), NULL, 0);

@@ -17,7 +17,7 @@
 enum {
     RESERVE, WRITE, FILL, LOAD, READ, SUM, TEXT, TARGET, OPEN, CALL, REPEAT, ANSWER, EXIT, STACKS,
     REPLY, RETURNED, NO_THREAD, CALLBACK, PROGRESS, THREAD, FRAME, STACKS_END,
-    PEEK, POKE, ERRNO, EXPECT, PASS
+    PEEK, POKE, ERRNO, EXPECT, PASS, COMPUTE
 };
 enum { CALL_TICKET, CALL_LANE, CALL_HOLDS, CALL_ERRNO, CALL_OUTPUT, CALL_OUTPUT_SIZE, CALL_STUB, CALL_TARGET, CALL_ARGUMENTS };
 
@@ -43,6 +43,7 @@ void hil_tell_at_once(unsigned op, const uint64_t *numbers, size_t count, const 
 void hil_fill(const Message *request);
 uint64_t hil_load(const Message *request, int *error);
 uint64_t hil_sum(const Message *request);
+size_t hil_text_length(const Message *request);
 
 /* lanes.c */
 const HilStub *hil_stub(uint64_t index);

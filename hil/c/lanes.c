@@ -74,7 +74,7 @@ static void remove_lane(Lane *lane)
     free(lane->inbox.data);
 }
 
-/* Until the host ends the lane, with what a callback is to return. */
+/* Until the host ends the lane, with what a callback is to return and its errno. */
 static uint64_t serve_lane(Lane *lane)
 {
     Message request;
@@ -86,8 +86,10 @@ static uint64_t serve_lane(Lane *lane)
         if (request.op == ANSWER)
             remove_lane(lane);
         pthread_mutex_unlock(&lock);
-        if (request.op == ANSWER)
+        if (request.op == ANSWER) {
+            errno = (int)request.number[2];
             return request.number[0];
+        }
         lane->ticket = request.number[CALL_TICKET];
         if (request.op == CALL)
             call(lane, request.number);
@@ -167,11 +169,11 @@ const Lane *hil_lane_of(pid_t thread)
 /* The thread becomes a lane of its own, so that what the host's function calls is nested in the library's call. */
 static HilNumber hil_call_back(HilFunction callback, const HilNumber *arguments, unsigned count)
 {
-    uint64_t numbers[MAX_NUMBERS], result;
-    int error = errno;
+    uint64_t numbers[MAX_NUMBERS];
     const Lane *outer;
     Lane lane;
 
+    numbers[3] = (unsigned)errno;
     pthread_mutex_lock(&lock);
     outer = hil_lane_of(this_thread());
     numbers[1] = outer ? outer->ticket : 0;
@@ -179,12 +181,10 @@ static HilNumber hil_call_back(HilFunction callback, const HilNumber *arguments,
     lane.thread = this_thread();
     pthread_mutex_unlock(&lock);
     numbers[2] = (uintptr_t)callback;
-    memcpy(numbers + 3, arguments, count * sizeof *arguments);
-    hil_tell(CALLBACK, numbers, 3 + count, NULL, 0);
+    memcpy(numbers + 4, arguments, count * sizeof *arguments);
+    hil_tell(CALLBACK, numbers, 4 + count, NULL, 0);
     hil_flush();
-    result = serve_lane(&lane);
-    errno = error;
-    return result;
+    return serve_lane(&lane);
 }
 
 int hil_add_table(HilTable *table)

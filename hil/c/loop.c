@@ -53,6 +53,31 @@ static int is_as_expected(uint64_t value, uint64_t how, uint64_t first)
     return how == SAME ? value == first : how == SAME_NULLNESS ? !value == !first : value >> 63 == first >> 63;
 }
 
+/* In the order of OPERATORS in hil/agent/protocol.py. */
+static uint64_t compute(uint64_t how, uint64_t a, uint64_t b)
+{
+    int64_t left = (int64_t)a, right = (int64_t)b;
+
+    switch (how) {
+    case 0: return a + b;
+    case 1: return a - b;
+    case 2: return a * b;
+    case 3: return right > 0 ? (uint64_t)(left / right) : 0;
+    case 4: return right > 0 ? (uint64_t)(left % right) : 0;
+    case 5: return a & b;
+    case 6: return a | b;
+    case 7: return a ^ b;
+    case 8: return a << (b & 63);
+    case 9: return (uint64_t)(left >> (b & 63));
+    case 10: return a == b;
+    case 11: return a != b;
+    case 12: return left < right;
+    case 13: return left <= right;
+    case 14: return left > right;
+    default: return left >= right;
+    }
+}
+
 static void make_call(Loop *loop, const Message *step)
 {
     /* The clock is a system call on some boards, so the end of one call serves as the start of the next. */
@@ -82,6 +107,9 @@ static int take_step(Loop *loop, Message *step)
         return is_as_expected(loop->value, number[0], number[1]);
     case PASS:
         loop->steps[number[0]].number[number[1]] = loop->value + number[2];
+        return 1;
+    case COMPUTE:
+        loop->value = compute(number[0], number[1], number[2]);
         return 1;
     case PEEK:
         loop->value = 0;

@@ -4,15 +4,16 @@ import ast
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
-from types import TracebackType
 from typing import Any, NamedTuple
 
 from hil.agent.abi import Pointer
-from hil.agent.claims import AnyOf, Claim, Compares, Holds, OneOf
-from hil.agent.operations import Call, Inspect, Operation
+from hil.agent.claims import OPPOSITES, AnyOf, Claim, Compares, Holds, OneOf
+from hil.agent.operations import Call, Compared, Inspect, Operation
 from hil.agent.pointers import Address, pointed_to
-from hil.agent.traced import LAST_TESTED, Data, Ref, offset_of, source_of
+from hil.agent.traced import Data, Ref, offset_of, source_of
+from hil.agent.uses import Line
 from hil.agent.view import View, comparable, operand_of
+from hil.repro.source_lines import assert_at, condition_for, is_plain, spans
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
@@ -34,27 +35,33 @@ def as_compared(how: str, left: Any, right: Any) -> Comparison:
     return Comparison(how, contents(left, right), contents(right, left))
 
 
-def claim_of_assert(
-    statement: str, where: TracebackType, last: Comparison | None, record: Sequence[Operation]
-) -> Claim | None:
-    """`last` is the last comparison that pytest has explained. In `a and b`, only the last part can be false."""
-    try:
-        node = ast.parse(statement.strip()).body[0]
-    except SyntaxError:
+def claim_at(line: Line, last: Comparison | None, record: list[Operation]) -> Claim | None:
+    """Of an `assert`, or of an `if` that fails the test. `last` is the last comparison that pytest has explained."""
+    statement = assert_at(line)
+    if not (test := statement.test if statement else condition_for(line)) or not is_plain(test):
         return None
-    if not isinstance(node, ast.Assert):
-        return None
-    parts = node.test.values if isinstance(node.test, ast.BoolOp) and isinstance(node.test.op, ast.And) else [node.test]
-    # Of `a or b` and of `any(...)`, one part alone would be too strict.
-    inner = [each for part in parts for each in ast.walk(part)]
-    if any(isinstance(each, ast.BoolOp | ast.IfExp) or getattr(each, "id", "") == "any" for each in inner):
-        return None
-    if last and any(isinstance(part, ast.Compare) for part in parts) and (claim := _Reader(record).claim(*last)):
+    parts = test.values if isinstance(test, ast.BoolOp) else [test]  # of `a and b`, only the last can be false
+    is_compared = [isinstance(part, ast.Compare) for part in parts]
+    if statement and last and any(is_compared) and (claim := _Reader(record).claim(*last)):
         return claim
-    asked = LAST_TESTED.get((where.tb_frame.f_code.co_filename, where.tb_lineno))
-    if isinstance(asked, Ref) and not all(isinstance(part, ast.Compare) for part in parts):
-        return Compares(asked, "==" if asked.value else "!=", 0)
-    return None
+    # What is left is the truth of a number, or one comparison of numbers before pytest.fail.
+    at = next((at for at in reversed(range(len(record))) if isinstance(record[at], Compared)), None)
+    if (
+        at is None
+        or len(parts) > 1
+        or (statement and any(is_compared))
+        or not isinstance(decisive := record[at], Compared)
+    ):
+        return None
+    bare = test.operand if isinstance(test, ast.UnaryOp) else test
+    is_simple = not isinstance(bare, ast.BoolOp) and sum(
+        isinstance(node, ast.cmpop) for node in ast.walk(bare)
+    ) == isinstance(bare, ast.Compare)
+    if decisive.line.file != line.file or not spans(statement or test, decisive.line.number) or not is_simple:
+        return None
+    record[at] = Operation(None)  # it is the check now, and no longer a reason to get there
+    left, how, right, outcome = decisive.comparison
+    return Compares(left, OPPOSITES[how] if outcome else how, right)
 
 
 class _Reader:

@@ -4,12 +4,14 @@ import math
 from collections.abc import Collection, Sequence
 
 from hil.agent.abi import Int, Pointer, Struct
+from hil.agent.claims import OPPOSITES, Returns
 from hil.agent.operations import (
     Allocate,
     Assume,
     Call,
     Callback,
     Command,
+    Compared,
     Errno,
     Event,
     Fill,
@@ -22,25 +24,27 @@ from hil.agent.operations import (
     Store,
     Wait,
     Write,
+    refs_of,
 )
-from hil.agent.traced import Constant, Ref, Source
+from hil.agent.traced import WORKED_OUT, Constant, Ref, Source
 from hil.repro import c_text
-from hil.repro.failure import NoProgram, source_given
+from hil.repro.failure import Failure, NoProgram, source_given
 from hil.repro.files import Files, require_no_secret
-from hil.repro.selection import refs_of
 from hil.repro.statements import Statement, counting, number
 from hil.repro.values import LONGEST_LITERAL, Values, callback_head
 
+_LONGEST_SECRET = 256
+_PYTHON_CALLBACK = "the test passes a callback that is written in Python, and does more than return one number"
 GO = "go-"
 """How the files are called that tell a program that a step by hand is done."""
 
 
 class Body:
     def __init__(
-        self, files: Files, operations: Sequence[Operation], checked: Collection[Source], *, waits_exactly: bool
+        self, files: Files, operations: Sequence[Operation], checked: Collection[Source], failure: Failure
     ) -> None:
         """`checked` are the values that the end of the program needs."""
-        self._files, self._waits_exactly = files, waits_exactly
+        self._files, self._checked, self._failure = files, checked, failure
         self.statements: list[Statement] = []
         self.values = Values(files, self.statements)
         self.steps: list[Event] = []
@@ -50,7 +54,9 @@ class Body:
         self._last_use: dict[Source, int] = dict.fromkeys(checked, len(operations))
         self._changed_at: dict[Source, list[int]] = {}
         self._overrun: set[Source] = set()
-        self._assumed: set[Source] = set()
+        self._assumed: set[Source] = set(checked)
+        self._to_assume = {source for each in operations if isinstance(each, Assume) for source in each.sources}
+        self._written: dict[object, bytes] = {}
         givers = {source: each for each in operations if (source := source_given(each))}
         for at, each in enumerate(operations):
             self._note_uses(at, each, givers)
@@ -65,7 +71,9 @@ class Body:
             case Allocate():
                 values.allocate(operation, is_overrun=operation.gives in self._overrun)
             case Write(address=address, type=kind, bits=bits, value=operand, data=data):
-                value = values.convert(operand, kind)
+                block = address.source if isinstance(address, Ref) else None  # it may be spelt out, letter by letter
+                require_no_secret(latest := self._written.get(block, b"")[-_LONGEST_SECRET:] + data)
+                self._written[block], value = latest, values.convert(operand, kind)
                 if not values.initialize(address, kind, bits, value):
                     target = values.lvalue(address, kind, bits)
                     self.add(f"{target} = {value};") if target else self._store(values.address(address), data)
@@ -81,6 +89,15 @@ class Body:
                 self.add(f"load_file({values.address(address)}, {number(size)}, {self._path(path)}, {number(offset)});")
             case Read():
                 self._read(self._positions[operation], operation)
+            case Inspect(address=address, gives=gives, data=bytes(data)) if gives in self._to_assume - self._assumed:
+                require_no_secret(data)
+                if len(seen := c_text.quoted(data)) > LONGEST_LITERAL:
+                    self.add(f"static char {(seen := values.variable('seen'))}[{len(data)}];", seen)
+                    self._store(seen, data)
+                self.add(f"ASSUME(memcmp({values.address(address)}, {seen}, {len(data)}) == 0);")
+            case Compared(comparison=(left, how, right, outcome)):
+                one, other = (values.convert(side, WORKED_OUT) for side in (left, right))
+                self.add(f"ASSUME({one} {how if outcome else OPPOSITES[how]} {other});")
             case Errno(gives=gives, value=given):
                 values.keep(gives, "errno", "error") if gives else self.add(f"errno = {given};")
             case Call():
@@ -93,7 +110,9 @@ class Body:
                     self.add(f"ASSUME({' && '.join(f'{values.expressions[each]} == {each.value}' for each in new)});")
             case Wait(seconds=seconds):
                 # Twice as long is fair to a library that works in the background, and may be slower next time.
-                milliseconds = math.ceil(seconds * 100) * 10 if self._waits_exactly else math.ceil(seconds * 20) * 100
+                milliseconds = (
+                    math.ceil(seconds * 100) * 10 if self._failure.is_staged else math.ceil(seconds * 20) * 100
+                )
                 self.add(f"poll(NULL, 0, {milliseconds}); /* the test waited here */")
                 self.seconds += milliseconds / 1000
             case Paused(seconds=seconds):
@@ -141,6 +160,8 @@ class Body:
         ]
         if in_c := getattr(callback.function, "in_c", None):
             body = in_c(self._path)
+        elif not isinstance(self._failure.claim, Returns) and not _keeps_nothing(callback.function):
+            raise NoProgram(_PYTHON_CALLBACK)  # the test may expect what it has gathered there
         elif not callback.acts and not signature.result.size:
             body = []
         elif (
@@ -150,9 +171,7 @@ class Body:
         ):
             body = [f"return {self.values.convert(only, signature.result)};".replace("\x02", "")]
         else:
-            raise NoProgram(
-                "the test passes a callback that is written in Python, and does more than return one number"
-            )
+            raise NoProgram(_PYTHON_CALLBACK)
         return [callback_head(name, signature, parameters), "{", *(f"    {line}" for line in body), "}"]
 
     def _note_uses(self, at: int, operation: Operation, givers: dict[Source, Operation]) -> None:
@@ -188,8 +207,8 @@ class Body:
             self.values.keep(gives, text, hint)
         elif call.is_optional:
             self.add(f"ASSUME({text} {'!=' if call.was_refused else '=='} 0);")
-        elif gives.equals is not None and isinstance(gives.type, Int) and not call.was_refused:
-            self.add(f"STEP({text}, {self.values.convert(gives.equals, gives.type)});")
+        elif gives in self._failure.required and isinstance(gives.type, Int) and not call.was_refused:
+            self.add(f"STEP({text}, {self.values.convert(self._failure.required[gives], gives.type)});")
         else:
             self.add(f"{text};")
 
@@ -204,3 +223,9 @@ class Body:
 
     def _path(self, path: str) -> str:
         return c_text.quoted(self._files.relative(path).encode(errors="surrogateescape"))
+
+
+def _keeps_nothing(function: object) -> bool:
+    """Whether it names nothing but its own arguments."""
+    code = getattr(function, "__code__", None)
+    return bool(code and not code.co_names and not code.co_freevars)

@@ -49,7 +49,8 @@ class Checks:
                 return self._compares(claim)
             case AnyOf(claims=claims):
                 parts = [self.of(each) for each in claims]
-                return Check(" || ".join(part.holds for part in parts), parts[0].report)
+                holds = " || ".join(part.holds for part in parts)
+                return Check(holds, f"if (!({holds})) {parts[0].report}")
             case Holds(address=address, content=content, after=look, is_negated=is_negated):
                 return self._holds(self._values.address(address), content, look.type is TEXT, is_negated=is_negated)
             case Near(look=look, c_type=c_type, position=position, low=low, high=high):

@@ -4,10 +4,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hil.agent.claims import AnyOf, Claim, Compares, Declares, Holds, Near, OneOf, Returns, Steady
-from hil.agent.operations import Allocate, AsUsual, Call, Command, Event, Operation, Put, Repeat, Wait
-from hil.agent.steps import value_given
+from hil.agent.operations import (
+    Allocate,
+    Assume,
+    AsUsual,
+    Call,
+    Command,
+    Compared,
+    Event,
+    Operation,
+    Put,
+    Repeat,
+    Wait,
+    refs_of,
+    value_given,
+)
 from hil.agent.traced import Ref, Source
 from hil.board.process import Process
+from hil.repro.paths import required_values, with_its_reasons
 
 
 class NoProgram(Exception):
@@ -22,8 +36,14 @@ class Failure:
     """All that the test did, up to the operation that went wrong."""
     operations: list[Operation]
     """Those that the program on the RC is made from."""
-    afterwards: list[Call]
-    """How the test tidied up."""
+    afterwards: list[Operation]
+    """How the test tidied up in that process."""
+    commands: Sequence[Command] = ()
+    """All that the test ran before it failed."""
+    last_commands: Sequence[Command | Put] = ()
+    """What it did on the RC after the operation that went wrong."""
+    required: Mapping[Source, int] = field(default_factory=dict)
+    """What the test has insisted on for its earlier calls."""
     services: Mapping[str, list[Operation]] = field(default_factory=dict)
     """By board: what serves it in place of the usual."""
     is_staged: bool = False
@@ -62,9 +82,10 @@ def find_failure(before: Sequence[Operation], after: Sequence[Operation], claim:
     """`before` and `after` are the record on either side of the moment at which the test failed."""
     if isinstance(claim, Declares):
         return Failure(claim, None, [], [], [])
+    required, before = required_values(before), list(with_its_reasons(before))
     givers = {source: at for at, each in enumerate(before) if (source := source_given(each))}
     if any(source.depth for source in sources_of(claim)):
-        raise NoProgram("the test works out what it expects in more steps than hil follows")
+        raise NoProgram("the test works out what it expects in many steps, or in a way that C has not")
     if any(source not in givers for source in sources_of(claim)):
         raise NoProgram("the failure is in a callback that is written in Python, or in what an earlier test set up")
     last = max((givers[source] for source in sources_of(claim)), default=len(before) - 1)
@@ -72,6 +93,10 @@ def find_failure(before: Sequence[Operation], after: Sequence[Operation], claim:
     if isinstance(loop := before[-1], Repeat) and before[last] in loop.body:
         last = len(before) - 1
     assert process
+    mine = {source for source, at in givers.items() if before[at].process is process}
+    reasons = {each for each in before if _is_a_reason(each) and any(ref.source in mine for ref in refs_of(each))}
+    if not isinstance(claim, Returns) and not isinstance(before[last], Repeat):
+        last = max([last, *(at for at, each in enumerate(before) if each in reasons)])
     if process.board != rc:
         raise NoProgram(f"the failure is in the {process.name} on {process.board}, and hil writes only for the RC")
     record = before[: last + 1]
@@ -82,6 +107,13 @@ def find_failure(before: Sequence[Operation], after: Sequence[Operation], claim:
         if (each.process is process and not isinstance(each, Event))
         or (isinstance(each, Command | Put) and each.board == rc)
         or (isinstance(each, Wait) and at > begun)
+        or each in reasons
     ]
-    tidying = [each for each in after if isinstance(each, Call) and each.process is process and not each.helper]
-    return Failure(claim, process, record, own, tidying)
+    tidying = [each for each in after if each.process is process and not getattr(each, "helper", False)]
+    commands = [each for each in before if isinstance(each, Command)]
+    later = [each for each in [*before[last + 1 :], *after] if isinstance(each, Command | Put) and each.board == rc]
+    return Failure(claim, process, record, own, tidying, commands, later, required)
+
+
+def _is_a_reason(operation: Operation) -> bool:
+    return isinstance(operation, Compared) or (isinstance(operation, Assume) and operation.is_the_tests)

@@ -1,6 +1,7 @@
 """The files that a program opens, by paths that are relative to its folder."""
 
 import posixpath
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from hil.bench.base import Bench
 from hil.repro.failure import NoProgram
 from hil.text import mask_bytes
 
+_TAKEN = re.compile(r"README\.md|(repro|service-.*)(\.c)?|go-\d+|(data|root)/.*")
 LARGEST_COPY = 32 * 2**20
 
 
@@ -21,6 +23,8 @@ class File:
     model: str = ""
     on_board: str = ""
     """Where the board has it already, if it is a model's."""
+    belongs_at: str = ""
+    """Where it must be put on the RC, unless that is the program's folder."""
 
     @cached_property
     def copy(self) -> bytes | None:
@@ -42,14 +46,19 @@ class Files:
             self._on_board[model.path] = File(model.config.file, model.name, model.path)
             if model.config.input:
                 self._on_board[model.input_path] = File(model.config.input, model.name, model.input_path)
-        self._on_board |= {each.path: File(each.content) for each in record if isinstance(each, Put)}
         self.used: dict[str, File] = {}
+        for put in (each for each in record if isinstance(each, Put)):
+            if self._on_board.setdefault(put.path, File(put.content)).content != put.content:
+                raise NoProgram(f"the test writes {put.path} more than once, and a folder holds each file once")
+            if not put.path.startswith(self._workdir):  # the library may know that path by itself
+                self._use(f"root{put.path}", File(self._on_board.pop(put.path).content, belongs_at=put.path))
 
     def relative(self, text: str) -> str:
-        """The same text, with each of the board's paths that hil knows made relative."""
+        """The same text, with each path of a model or in the board's workdir made relative."""
         for path, file in self._on_board.items():
             if path in text or (text.startswith(self._workdir) and path.startswith(f"{text.rstrip('/')}/")):
                 name = path.removeprefix(self._workdir) if path.startswith(self._workdir) else f"files{path}"
+                name = f"files/{name}" if _TAKEN.fullmatch(name) else name
                 if f"{path}." not in text:
                     self._use(posixpath.normpath(name), file)
                 text = text.replace(path, name)

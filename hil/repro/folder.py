@@ -33,6 +33,7 @@ def write_folder(out: Path, outcome: Outcome, run: Run, good: Path | None) -> No
         simulated=not run.via,
         place=f"the bench {run.bench}" if run.via else "hil's simulator",
         identity="\n".join(f"{name}: {value}" for name, value in run.identity.items()) or run.why_simulated,
+        last_commands="\n".join(_steps(outcome.trial.program.last_commands if outcome.trial else ())),
         commands="\n".join(_commands(outcome, run)),
         steps="\n".join(
             [f"({len(steps) - _SHOWN_STEPS} earlier steps)"] * (len(steps) > _SHOWN_STEPS) + steps[-_SHOWN_STEPS:]

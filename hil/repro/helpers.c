@@ -4,7 +4,7 @@
 #define STEP(call, wanted) do { long long got_ = (call); if (got_ != (wanted)) { \
     printf("line %d, before the failure: %lld is not %s\n", __LINE__, got_, #wanted); exit(2); } } while (0)
 
-/* Firmware may lawfully differ here, and then the failure cannot arise. */
+/* What follows rests on this. Where it is not so, the program shows nothing either way. */
 #define ASSUME(fact) do { if (!(fact)) { printf("line %d: not this case\n", __LINE__); exit(0); } } while (0)
 
 static size_t load_file(void *to, size_t size, const char *path, long offset)

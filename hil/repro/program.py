@@ -8,13 +8,12 @@ from pathlib import Path
 
 from hil.agent.claims import AnyOf, Claim, Compares, Returns, Steady
 from hil.agent.memory import CHECKSUM
-from hil.agent.operations import Call, Event, Inspect, Operation, Repeat
+from hil.agent.operations import Allocate, Call, Command, Event, Inspect, Operation, Put, Read, Repeat, Write, refs_of
 from hil.bench.base import Bench
 from hil.repro.body import Body
 from hil.repro.checks import GOT, Checks, watch_for
 from hil.repro.failure import Failure, source_given, sources_of
 from hil.repro.files import File, Files
-from hil.repro.selection import refs_of
 from hil.repro.statements import Statement, render, rolled
 
 MAIN = "repro"
@@ -42,6 +41,8 @@ class Program:
     files: dict[str, File]
     steps: Sequence[Event]
     """It asks for each in turn."""
+    last_commands: Sequence[Command | Put]
+    """What puts the RC back as it was."""
     got: str
     """How its line `got:` goes on where the firmware fails as it did in the test. Empty if that can vary."""
     seconds: float
@@ -72,13 +73,13 @@ def write_program(bench: Bench, headers: Sequence[str], title: str, failure: Fai
     for board, operations in failure.services.items():
         *first, serving = operations
         assert isinstance(serving, Call)
-        body = Body(files, operations, (), waits_exactly=True)
+        body = Body(files, operations, (), failure)
         for each in first:
             body.write(each)
         body.add(f"if ({body.call_text(serving)} != 0) return 2;")
         body.add("for (;;) pause(); /* in case that returns while it serves */")
         sources[board] = _source(bench, headers, f"Run this on {board} in place of its usual service.", body, [])
-    return Program(sources, files.used, main.body.steps, main.got, main.body.seconds)
+    return Program(sources, files.used, main.body.steps, failure.last_commands, main.got, main.body.seconds)
 
 
 class _Main:
@@ -86,13 +87,13 @@ class _Main:
 
     def __init__(self, bench: Bench, files: Files, failure: Failure, kept: list[Operation]) -> None:
         self._bench, self._claim, self._kept = bench, failure.claim, kept
-        claimed, there = set(sources_of(self._claim)), set(map(source_given, kept))
+        claimed = set(sources_of(self._claim))
         self._last_claimed = next((each for each in reversed(kept) if source_given(each) in claimed), None)
         self._failing_loop = kept[-1] if kept and isinstance(kept[-1], Repeat) else None
-        self._tidying = [call for call in failure.afterwards if all(ref.source in there for ref in refs_of(call))]
+        self._tidying = _tidying(kept, failure.afterwards)
         is_checked_at_the_end = not (self._failing_loop or isinstance(self._claim, Returns))
         operations = [*kept, *self._tidying] if is_checked_at_the_end else kept
-        self.body = Body(files, operations, claimed, waits_exactly=failure.is_staged)
+        self.body = Body(files, operations, claimed, failure)
         givers = {source: each for each in failure.record if (source := source_given(each))}
         self._checks = Checks(self.body.values, files, givers)
         self.functions: list[list[str]] = []
@@ -148,8 +149,8 @@ class _Main:
         body.statements += check.before
         body.add(f"int {failed} = {_negated(check.holds)};", failed)
         body.add(check.report)
-        for call in self._tidying:
-            body.add(f"{body.call_text(call)};")
+        for each in self._tidying:
+            body.add(f"{body.call_text(each)};") if isinstance(each, Call) else body.write(each)
         body.add(f"return {failed};")
         self.got = check.got
 
@@ -157,6 +158,23 @@ class _Main:
         check = self._checks.of(self._claim)
         failing = Statement(f"if ({_negated(check.holds)})", body=(Statement(check.report), Statement("return 1;")))
         self.body.statements += [*check.before, failing]
+
+
+def _tidying(kept: list[Operation], afterwards: list[Operation]) -> list[Operation]:
+    """The calls after the failure for which the program has all that they take, and what makes their arguments."""
+    there, possible = set(map(source_given, kept)), []
+    for each in afterwards:
+        if isinstance(each, Allocate | Write | Read | Call) and all(ref.source in there for ref in refs_of(each)):
+            possible.append(each)
+            there.add(None if isinstance(each, Call) else source_given(each))
+    used = {ref.source for each in possible if isinstance(each, Call) for ref in refs_of(each)}
+    return [
+        each
+        for each in possible
+        if isinstance(each, Call)
+        or source_given(each) in used
+        or (isinstance(each, Write) and next(refs_of(each)).source in used)
+    ]
 
 
 def _source(bench: Bench, headers: Sequence[str], title: str, body: Body, functions: list[list[str]]) -> str:

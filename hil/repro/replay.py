@@ -1,7 +1,7 @@
 """A pytest plugin that runs a failed test again with its whole record, and makes the program while the bench is up."""
 
+import json
 import tempfile
-import textwrap
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,13 +12,14 @@ import pytest
 
 from hil.agent.claims import Claim
 from hil.agent.operations import Operation
+from hil.agent.uses import Line, watching
 from hil.bench.api import find_api
 from hil.bench.base import Bench
 from hil.bench.hardware import Hardware
 from hil.errors import HilError, ProductFailure
 from hil.fixtures.activation import activate
 from hil.fixtures.selection import api_of, result_id
-from hil.repro.assertion import Comparison, as_compared, claim_of_assert
+from hil.repro.assertion import Comparison, as_compared, claim_at
 from hil.repro.failure import NoProgram, find_failure
 from hil.repro.program import write_program
 from hil.repro.shrink import find_program
@@ -39,6 +40,7 @@ class Outcome:
     """Why else there is none."""
     build_commands: list[str] = field(default_factory=list)
     run_prefix: str = ""
+    environment: str = ""
     trouble: HilError | None = None
 
 
@@ -78,9 +80,8 @@ class Replay:
         if call.excinfo and current and current.bench and not self._seen:
             journal = current.bench.journal
             record = list(journal.operations)
-            self._seen = _Seen(
-                current.bench, record, len(record) == journal.recorded, self._claim(call.excinfo, record)
-            )
+            is_whole, claim = len(record) == journal.recorded, self._claim(call.excinfo, record)
+            self._seen = _Seen(current.bench, record, is_whole, claim)
         return (yield)
 
     def pytest_runtest_logfinish(self) -> None:
@@ -92,7 +93,8 @@ class Replay:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, Any]:
         self._session = activate(session.config)
-        result = yield
+        with watching(self._note_use):
+            result = yield
         if self._failed:
             seen, attempt, afterwards = self._failed
             self.outcome = Outcome(attempt, seen.record if seen else [])
@@ -106,26 +108,25 @@ class Replay:
                 self.outcome.missing = f"the bench failed as the program was tried: {failure}"
         return result
 
+    def _note_use(self, use: Any, line: Line | None) -> None:
+        if (current := self._session.attempts.current) and current.bench:
+            current.bench.journal.note_use(use, line)
+
     def _claim(self, raised: pytest.ExceptionInfo[BaseException], record: list[Operation]) -> Claim | None:
         if isinstance(raised.value, ProductFailure):
             return cast(Claim | None, raised.value.claim)
-        frame = raised.tb
-        while frame.tb_next:
-            frame = frame.tb_next
-        statement = textwrap.dedent(str(raised.traceback[-1].statement))
-        return (
-            claim_of_assert(statement, frame, self._comparison, record)
-            if raised.errisinstance(AssertionError)
-            else None
-        )
+        if not raised.errisinstance((AssertionError, pytest.fail.Exception)):
+            return None
+        entry = (raised.traceback.filter(raised) or raised.traceback)[-1]  # not inside pytest.fail
+        return claim_at(Line(str(entry.path), entry.lineno + 1), self._comparison, record)
 
     def _make_program(self, outcome: Outcome, seen: _Seen | None, afterwards: list[Operation]) -> None:
         if outcome.attempt.cause != self._cause:
             raise NoProgram(f"run by itself, the test failed in another way than with: {self._cause}")
         if not seen or not seen.claim:
             raise NoProgram(
-                "hil cannot say in C what the test expects. It can for a result, a value or bytes that one of the "
-                "test's own calls gives, and for a crash or a hang in such a call"
+                "hil cannot say in C what the test expects. It can for a crash or a hang in a call, and where the test "
+                "compares a result, a member, text or bytes as they came, with no `or`, `in` or conversion"
             )
         if not seen.is_whole:
             raise NoProgram("the test makes more operations than hil keeps; write its long loop with repeat")
@@ -133,7 +134,7 @@ class Replay:
         interface = api.interface(bench.config)
         if not interface or interface.adapter:
             raise NoProgram(f"the {api.name} API is reached through hil's own adapter, which no SDK has")
-        failure = find_failure(seen.record, afterwards * bool(api.effects), seen.claim, bench.rc.name)
+        failure = find_failure(seen.record, afterwards, seen.claim, bench.rc.name)
         with tempfile.TemporaryDirectory(prefix="hil-repro-") as scratch:
             if isinstance(bench, Hardware):
                 stage: Stage = OnBoards(bench, api, Path(scratch), self._good)
@@ -144,3 +145,6 @@ class Replay:
             outcome.trial = find_program(failure, api, write, trials, self._deadline)
             outcome.build_commands = trials.build_commands(outcome.trial.program)
         outcome.run_prefix = bench.rc.config.run_prefix
+        if isinstance(bench, Hardware):  # as written, since a variable may hold a secret
+            written = json.loads(bench.lab.describe(bench.name))["boards"][bench.rc.name].get("env") or {}
+            outcome.environment = "\n".join(f"{name}={written.get(name, '...')}" for name in bench.rc.config.env)

@@ -1,7 +1,7 @@
 """Which operations a program must keep, so that sound firmware does in it what it does in the test."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from hil.agent.claims import OneOf, Returns
 from hil.agent.effects import Effect
@@ -10,12 +10,12 @@ from hil.agent.operations import (
     Assume,
     Call,
     Command,
+    Compared,
     Errno,
     Event,
     Fill,
     Inspect,
     Load,
-    Object,
     Operation,
     Put,
     Read,
@@ -23,26 +23,11 @@ from hil.agent.operations import (
     Store,
     Wait,
     Write,
+    ref_in,
+    refs_of,
 )
 from hil.agent.traced import Ref, Source
 from hil.repro.failure import Failure, source_given, sources_of
-
-
-def refs_of(operation: Operation) -> Iterator[Ref]:
-    operands: list[object] = [getattr(operation, "address", None)]
-    if isinstance(operation, Call):
-        operands = [*operation.arguments, operation.pointer, operation.place]
-    elif isinstance(operation, Write):
-        operands.append(operation.value)
-    elif isinstance(operation, Assume):
-        operands = list(map(Ref, operation.sources))
-    for ref in filter(None, map(ref_in, operands)):
-        yield from map(Ref, ref.source.leaves()) if ref.source.formula else (ref,)
-
-
-def ref_in(operand: object) -> Ref | None:
-    address = operand.address if isinstance(operand, Object) else operand
-    return address if isinstance(address, Ref) else None
 
 
 class Selection:
@@ -61,7 +46,7 @@ class Selection:
         self._changers: defaultdict[Source, list[Operation]] = defaultdict(list)
         self._assumptions: defaultdict[object, list[Operation]] = defaultdict(list)
         self._note_what_each_does()
-        self._tidying = [ref.source for call in failure.afterwards for ref in refs_of(call)]
+        self._tidying = [ref.source for each in failure.afterwards for ref in refs_of(each)]
         self._leave_out_what_is_overwritten()
         claim = failure.claim
         if effects and (isinstance(claim, Returns) or (isinstance(claim, OneOf) and claim.needs_a_reason)):
@@ -138,6 +123,8 @@ class Selection:
         if isinstance(operation, Write | Store | Fill | Load):  # of a library's own memory, say
             block = self._givers.get(operation.address.source) if isinstance(operation.address, Ref) else None
             return not self._effects and not isinstance(block, Allocate)
+        if isinstance(operation, Compared) or (isinstance(operation, Assume) and operation.is_the_tests):
+            return not self._is_checked
         if isinstance(operation, Wait):
             return self._is_staged or not self._effects
         return isinstance(operation, Command | Event | Put | Repeat) or (
@@ -162,7 +149,9 @@ class Selection:
                 changed = set(map(self._object, operation.address.source.leaves()))
                 for block in changed:
                     self._leads_to[block].update(self._object(ref.source) for ref in refs_of(operation))
-            elif isinstance(operation, Assume):  # it goes with what it is about, and with the next call
+            elif (
+                isinstance(operation, Assume) and not operation.is_the_tests
+            ):  # it goes with what it is about, and with the next call
                 unplaced.append(operation)
                 for source in operation.sources:
                     self._assumptions[self._object(source)].append(operation)

@@ -28,6 +28,9 @@ def find_program(
     may_need_the_rest = not api.trouble_only_harms or (isinstance(claim, OneOf) and claim.needs_a_reason)
     if has_several_threads(failure):
         besides = "; ".join(filter(None, ["calls on several threads at once", besides]))
+    asked = (each.line for each in failure.commands if each.has_output)
+    if (command := next(asked, None)) and not trials.has_good_libraries:
+        raise NoProgram(f"the test may rest on what `{command}` printed, which only --good lets hil rule out")
     trial = None
     for candidate in filter(None, [None if besides and may_need_the_rest else failure, staged(failure)]):
         selection = Selection(candidate, api.effects, is_checked=trials.has_good_libraries)

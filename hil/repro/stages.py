@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from hil.agent.abi import Interface
+from hil.agent.operations import Command
 from hil.bench.api import Api
 from hil.bench.hardware import Hardware
 from hil.bench.native import NativeSimulation, Serving
@@ -79,12 +80,19 @@ class OnBoards(Stage):
             if file.model:
                 bench.model(file.model)
             elif file.content is not None:
-                sent.append((file.content, bench.rc.path(f"repro/files/{name}")))
+                sent.append((file.content, file.belongs_at or bench.rc.path(f"repro/files/{name}")))
             target = file.on_board or sent[-1][1]
             script += [["mkdir", "-p", f"./{Path(name).parent}"], ["ln", "-s", target, f"./{name}"]]
         bench.rc.put_all(sent)
         bench.rc.run("&&".join(dict.fromkeys(map(shlex.join, script))), check=True)
-        yield
+        try:
+            yield
+        finally:
+            for each in program.last_commands:
+                if isinstance(each, Command):
+                    bench.rc.run(each.line, self.patience)
+                else:
+                    bench.rc.put_all([(each.content, each.path)])
 
     def start(self, board: str | None, binary: str, *, is_good: bool = False) -> Process:
         there = self._bench.boards[board] if board else self._bench.rc

@@ -14,6 +14,7 @@ SHOWN_CALLS, SHOWN_LOG, LONGEST_CAUSE = 30, 12_000, 500
 _PARTICULARS = re.compile(
     r"\(.*\)|^ *expected:.*|\b[0-9a-f]{2}( [0-9a-f]{2})+|(0x)?[0-9a-f]{8,}|\b\d+(\.\d+)?\b|'[^']*'", re.MULTILINE
 )
+_LAST_CALLED = re.compile(r"(?m)^(?: \+ +(?:where|and) .* = |  after: )\W*([A-Za-z_]\w*)\)?\(")
 
 
 def attempt_record(
@@ -57,4 +58,6 @@ def _cause(text: str, ruling: Ruling) -> str:
         first = _PARTICULARS.sub(
             "", "\n".join([first, *(line for line in rest[:2] if line.lstrip().startswith("got:"))])
         )
+        if first.startswith("assert") and (called := _LAST_CALLED.search(text)):  # or all plain asserts would be alike
+            first += f" after {called[1]}"
     return " ".join(first.split())[:LONGEST_CAUSE]

@@ -100,7 +100,7 @@ class SimAgent(Agent):
 
     def _call(self, lane: int, stub: int, numbers: Sequence[int]) -> int | Blocked:
         def call_back(position: int, arguments: list[int]) -> int:
-            return self._answer_callback(numbers[position], arguments, lane)
+            return self._answer_callback(numbers[position], arguments, lane)[0]
 
         return self._process.call(self._names[stub], numbers, call_back)
 

@@ -7,7 +7,7 @@ from itertools import accumulate
 import xxhash
 
 from hil.agent.pattern import Pattern
-from hil.agent.protocol import CALL_ARGUMENTS, CALL_STUB, NUMBER_BITS, Likeness, Op
+from hil.agent.protocol import CALL_ARGUMENTS, CALL_STUB, NUMBER_BITS, OPERATORS, Likeness, Op, compute
 from hil.agent.scalars import from_number, to_number, widened
 from hil.sim.process import Blocked, SimProcess
 from hil.transport.wire import Decoder, Message, encode
@@ -53,6 +53,8 @@ class SimLoop:
             return bool(essence(self._value) == essence(first))
         elif op == Op.PASS:
             steps[numbers[0]][1][numbers[1]] = self._value + numbers[2] & NUMBER_BITS
+        elif op == Op.COMPUTE:
+            self._value = compute(list(OPERATORS)[numbers[0]], *numbers[1:])
         elif op == Op.PEEK:
             self._value = int.from_bytes(memory.read(*numbers[:2]), order, signed=bool(numbers[2])) & NUMBER_BITS
         elif op == Op.POKE:

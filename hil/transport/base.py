@@ -48,6 +48,8 @@ class Pipe(Protocol):
     """How much of a file to send at a time."""
     window: int
     """How many chunks may be on their way."""
+    byte_time: float
+    """How long a byte takes, with its framing, where that counts."""
     remedy: str
     """For a program at its far end that gives up."""
 

@@ -20,6 +20,7 @@ class ConsolePipe:
 
     def __init__(self, console: Console, key: int) -> None:
         self._console, self._losses = console, console.losses
+        self.byte_time = 1.1 * console.byte_time
         self._link = Link(key, console.byte_time)
         self._arrived = bytearray()
         self._waiting: dict[tuple[int, int], set[int]] = {}

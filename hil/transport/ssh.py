@@ -217,6 +217,7 @@ class _Marked:
 class _ChannelPipe:
     chunk = 4 * _PACKET - 32  # four full packets, with room for the message heads
     window = 8
+    byte_time = 0.0
     heard_at = None
     remedy = "check the board"
 

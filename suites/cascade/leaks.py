@@ -28,7 +28,8 @@ def expect_no_leak(cascade: Cascade, work: Callable[[], int], libraries: list[Li
         for library in libraries:
             largest = library.largest_block(free[library])
             free[library] = largest if free[library] == _UNKNOWN else free[library]
-            counts = library.board.holdings(library.process) | {"bytes of device memory": -largest}
+            with cascade.bench.journal.muted():  # a reproducer has no need of these commands
+                counts = library.board.holdings(library.process) | {"bytes of device memory": -largest}
             amounts |= {(what, library.board.name): count for what, count in counts.items()}
         return amounts
 

@@ -12,7 +12,7 @@ from hil.agent.pointers import Text, address
 from hil.agent.scalars import fitted
 from hil.agent.traced import Constant, Source, source_of
 from hil.agent.type_names import parse_type
-from hil.agent.view import View, address_of, cast
+from hil.agent.view import View, address_of, cast, pointer_number
 from hil.text import did_you_mean
 
 GRACE = 16 * 2**20
@@ -60,8 +60,11 @@ class CLibrary:
             return Wide(number) if kind.size > self.agent.abi.pointer_size else number
         if isinstance(value, View) and isinstance(kind, (Struct, Array)):
             return cast(value, kind)
+        if isinstance(kind, Pointer) and callable(value):
+            value = pointer_number(self.agent.pointer_to(value, kind))
         start = address_of(value) if isinstance(value, View) else value.address if isinstance(value, Text) else value
-        fitted(start := 0 if start is None else start, self.agent.abi.pointer(kind))
+        if (number := fitted(0 if start is None else start, self.agent.abi.pointer(kind))) != start:
+            start = number
         if isinstance(kind, Pointer):
             return address(self.agent, kind, start, source_of(start) or Source(kind, start), value)
         return View(self.agent, kind, start)

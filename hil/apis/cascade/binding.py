@@ -208,6 +208,7 @@ class Cascade(Library):
                 place(tensors, at, "s32AlignedBufSize")
                 for at in range(_within(count, len(tensors), f"u32{side}TensorCount"))
             ]
+        self.agent.assume(*counts)
         sizes = (_within(size, 2**31, "s32AlignedBufSize") for size in self.agent.values(places))
         lists = [tuple(next(sizes) for _ in range(count)) for count in counts]
         return [Subnet(*pair) for pair in zip(lists[::2], lists[1::2], strict=True)]
@@ -277,6 +278,7 @@ class Cascade(Library):
     def read_remote_inputs(self, description: View) -> list[RemoteBuffer]:
         each = description.astInputTensroDesc
         count = _within(description.u32TensorCount, len(each), "u32TensorCount")
+        self.agent.assume(count)
         values = self.agent.values(
             [place(each, at, name) for at in range(count) for name in ("phyTensorAddr", "u64TensorBufSize")]
         )
