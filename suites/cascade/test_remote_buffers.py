@@ -64,7 +64,8 @@ def test_buffers_of_a_remote_model_are_its_inputs(cascade: Cascade) -> None:
     wrong = f"the EP's input buffers\n  expected: about {list(inputs)} bytes\n  got:      {sizes}"
     assert description.u32TensorCount == len(inputs), wrong
     for size, aligned in zip(sizes, map(int, inputs), strict=True):
-        assert aligned - min(aligned & -aligned, PAGE, aligned // 2) < size <= aligned + -aligned % PAGE, wrong
+        padding = min(aligned & -aligned, PAGE, aligned // 2)
+        assert aligned - padding < size <= aligned + -aligned % PAGE, wrong
 
 
 @pytest.mark.requirement("CAS-BUF-002")

@@ -208,10 +208,11 @@ class Cascade(Library):
                 place(tensors, at, "s32AlignedBufSize")
                 for at in range(_within(count, len(tensors), f"u32{side}TensorCount"))
             ]
-        self.agent.assume(*counts)
-        sizes = (_within(size, 2**31, "s32AlignedBufSize") for size in self.agent.values(places))
+        if min(found := self.agent.values(places)) < 1:  # a count may be what is wrong
+            self.agent.assume(*counts)
+        sizes = (_within(size, 2**31, "s32AlignedBufSize") for size in found)
         lists = [tuple(next(sizes) for _ in range(count)) for count in counts]
-        return [Subnet(*pair) for pair in zip(lists[::2], lists[1::2], strict=True)]
+        return [Subnet(lists[at], lists[at + 1], (counts[at], counts[at + 1])) for at in range(0, len(lists), 2)]
 
     def allocate(self, size: int) -> Buffer:
         """It is freed once the test holds neither it nor an address in it."""
@@ -228,10 +229,10 @@ class Cascade(Library):
 
     def tensors(self, channel: Channel, *variants: int, subnet_id: int | None = None, room: int = 0) -> Tensors:
         """Loaded tensors: a batch with an item for each variant of the input (see `Tensors.load`)."""
-        subnets = self.subnets(channel)
         subnet_id = channel.subnet_id if subnet_id is None else subnet_id
-        self.agent.assume(*subnets[subnet_id].inputs, *subnets[subnet_id].outputs)
-        tensors = Tensors(self.allocate, channel.model, subnet_id, subnets[subnet_id], len(variants) or 1, room)
+        subnet = self.subnets(channel)[subnet_id]
+        self.agent.assume(*subnet.counts, *subnet.inputs, *subnet.outputs)
+        tensors = Tensors(self.allocate, channel.model, subnet_id, subnet, len(variants) or 1, room)
         tensors.load(*variants)
         return tensors
 

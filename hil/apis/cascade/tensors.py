@@ -1,7 +1,7 @@
 """The inputs and outputs of one inference, in one buffer, with guard bytes around each."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 
 import xxhash
@@ -25,6 +25,8 @@ class Subnet:
 
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    counts: tuple[int, ...] = field(default=(), compare=False, repr=False)
+    """Of both, as the library gave them."""
 
 
 @dataclass(frozen=True)
