@@ -9,8 +9,9 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from hil import __version__
 from hil.apis.cascade import API
-from hil.bench.api import all_apis
+from hil.bench.api import all_apis, find_api
 from hil.bench.suite_identity import suite_hash
 from hil.certificate.issue import issue
 from hil.certificate.package import write_package
@@ -58,9 +59,16 @@ def unsealed(files):
 
 
 def test_every_suite_has_a_current_must_pass_list():
-    assert [api.name for api in all_apis() if not find_release(api, suite_hash(api))] == [], (
-        "run: python -m tools.release"
-    )
+    for api in all_apis():
+        release = find_release(api, suite_hash(api))
+        assert release and release.came_with(__version__), f"{api.name}: run python -m tools.release"
+
+
+@pytest.mark.parametrize("version", ["0.2.0", "0.3.0"])
+def test_unchanged_suite_is_known_in_each_version_that_had_it(version):
+    suite = "sha256:cb738ddac1ef2f0b9a8c28097bbb09a6f29cb0fb48777b7c42793e0d58c84967"
+    release = find_release(find_api("hccl"), suite)
+    assert release.came_with(version) and not release.came_with("0.1.0")
 
 
 def test_must_pass_lists_of_the_first_release_are_kept():

@@ -1,4 +1,4 @@
-"""Write the must-pass list of each suite as it stands. Run it after any change to a suite, a binding or a catalogue.
+"""Write the must-pass list of each suite as it stands. Run it after a change to a suite, binding, catalogue or version.
 
 A test is required if it passes on the least simulated bench. Lists that have been released are never removed.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 from hil import __version__
 from hil.bench.api import Api, all_apis
 from hil.bench.suite_identity import suite_hash
-from hil.certificate.release import Release, release_file
+from hil.certificate.release import Release, find_release, release_file
 from hil.results.model import Run, read_run
 from hil.storage import write_text
 
@@ -43,8 +43,18 @@ def describe(api: Api) -> Release:
     )
 
 
+def current_list(api: Api) -> Release:
+    """An earlier release's list for the same suite stays as it is: its certificates are checked against it."""
+    earlier = find_release(api, suite_hash(api))
+    if not earlier or earlier.hil_version == __version__:
+        return describe(api)
+    if not earlier.came_with(__version__):
+        earlier.unchanged_in.append(__version__)
+    return earlier
+
+
 if __name__ == "__main__":
     for api in all_apis():
-        release = describe(api)
+        release = current_list(api)
         write_text(path := release_file(api, release.suite_hash), release.model_dump_json(indent=0) + "\n")
         print(path)

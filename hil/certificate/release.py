@@ -16,6 +16,11 @@ class Release(Record):
     per_model: list[str] = []
     """Tests, without their case, that run once more for each model beyond `models`."""
     models: list[str] = []
+    unchanged_in: list[str] = []
+    """The later versions of hil that have the same suite."""
+
+    def came_with(self, hil_version: str) -> bool:
+        return hil_version in (self.hil_version, *self.unchanged_in)
 
 
 def release_file(api: Api, suite_hash: str) -> Path:

@@ -65,7 +65,7 @@ def release_of(run: Run) -> Release:
     if run.api not in api_entries() or not find_api(run.api).has_suite:
         raise Refused(f"the API '{run.api}' is not installed here", "install the package that provides it")
     release = find_release(find_api(run.api), run.identity.get(f"suite {run.api}", ""))
-    if not release or release.hil_version != run.hil_version or run.api_version not in release.conditional:
+    if not release or not release.came_with(run.hil_version) or run.api_version not in release.conditional:
         raise Refused(
             f"the suite is not the one that hil {run.hil_version} was released with",
             "use an unmodified hil; for a package from a later release, upgrade",
