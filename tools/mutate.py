@@ -79,7 +79,8 @@ def main() -> int:
             f"{api.name}: {faults.count(None)} of {len(faults)} faults caught,"
             f" {lawful.count(None)} of {len(lawful)} lawful variations passed"
         )
-    are_programs_good = not programs or reproduce.report(programs)
+    is_sample = options.reproduce != 1 or bool(options.only)
+    are_programs_good = not programs or reproduce.report(programs, is_sample=is_sample)
     return 1 if any(complaints) or not jobs or not are_programs_good else 0
 
 

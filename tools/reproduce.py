@@ -57,8 +57,8 @@ def _tried(program: Program, fault: str | None, scratch: Path) -> Trial:
     return trial if trial.program == program else Trial(program, None, "the compiler warns of it")
 
 
-def report(results: Sequence[Result]) -> bool:
-    """Returns whether the targets are met."""
+def report(results: Sequence[Result], *, is_sample: bool) -> bool:
+    """Returns whether the targets are met. That for length is the median of all faults, which a sample's is not."""
     possible = [each for each in results if each.needs_only_the_rc]
     right, wrong = (
         [each for each in possible if each.is_right],
@@ -75,4 +75,4 @@ def report(results: Sequence[Result]) -> bool:
         f" with a median of {median:g} lines; {len(wrong)} claimed wrongly;"
         f" {staged} of the other {len(results) - len(possible)} have programs and steps that are right"
     )
-    return not wrong and len(right) >= LEAST_SHARE * len(possible) and median < MOST_LINES
+    return not wrong and len(right) >= LEAST_SHARE * len(possible) and (is_sample or median < MOST_LINES)
