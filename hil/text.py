@@ -1,11 +1,15 @@
 """Make text from boards and users safe to show and to store."""
 
+import base64
 import re
+from collections.abc import Iterable
 from functools import cache
+from urllib.parse import quote
 
 HIDDEN = "***"
 LONGEST_MESSAGE = 20_000
 _SHORTEST_FRAGMENT = 2
+_SHORTEST_ENCODED = 4
 _secrets: dict[str, str] = {}
 """Each form of a secret, longest first, and what is shown in its place."""
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
@@ -23,10 +27,30 @@ def keep_secret(secret: str, shown_as: str = HIDDEN) -> None:
         repr(secret.encode(errors="replace"))[2:-1],
         secret.encode("unicode_escape").decode(),
         secret.replace("'", "'\"'\"'"),
+        *_encodings(secret),
     )
     known = {form: shown_as for form in forms if form} | _secrets
     _secrets.clear()
     _secrets.update(sorted(known.items(), key=lambda entry: -len(entry[0])))
+
+
+def _encodings(secret: str) -> list[str]:
+    """The usual ways in which a program is handed one. A short one's would be found in innocent text too."""
+    if len(data := secret.encode(errors="replace")) < _SHORTEST_ENCODED:
+        return []
+    wide = "\0".join(secret)
+    # In base64 it may begin at any of three places in a group, and shares its outer letters with its neighbours.
+    in_base64 = [
+        base64.b64encode(bytes(shift) + data).decode()[shift + bool(shift) : (shift + len(data)) * 4 // 3]
+        for shift in range(3)
+    ]
+    return [wide, repr(wide)[1:-1], quote(data, safe=""), data.hex(), *in_base64]
+
+
+def begins_a_secret(characters: Iterable[int]) -> bool:
+    """Whether these numbers, taken as letters, hold the start of one."""
+    text = "".join(chr(each % 256) for each in characters)
+    return any(secret[:_SHORTEST_ENCODED] in text for secret in _secrets if len(secret) >= _SHORTEST_ENCODED)
 
 
 def mask(text: str) -> str:

@@ -1,5 +1,8 @@
 """Loops that run on the board."""
 
+import copy
+import operator
+
 import pytest
 
 from hil.agent.base import Crashed
@@ -23,6 +26,7 @@ typedef struct { unsigned ready : 1, sequence : 7; int offset : 5; } Status;
 void poll_status(Status *status);
 void *place(void);
 int size(void);
+_Bool is_on(void);
 void emit(void (*to)(int));
 """
 SOURCE = """#include <stdlib.h>
@@ -44,6 +48,7 @@ void stamp(char *to, int bad_round) { to[0] += 1; to[5] = ++calls == bad_round; 
 int nap(int microseconds) { return usleep(microseconds); }
 void poll_status(Status *status) { status->ready = 1; status->sequence++; status->offset -= 2; }
 void *place(void) { return (char *)0x100000 + 64 * made++ + (++calls == 37); }
+_Bool is_on(void) { return 1; }
 int size(void) { return ++calls == 37 ? 0 : 8; }
 void emit(void (*to)(int)) { to(++calls == 37 ? 9 : 1); }
 """
@@ -54,7 +59,10 @@ def capi(lab):
     with calling(
         lab,
         sdk_of(
-            HEADER, SOURCE, "count turns_at make unmake fresh_id check_id stamp nap poll_status place size emit", "-g"
+            HEADER,
+            SOURCE,
+            "count turns_at make unmake fresh_id check_id stamp nap poll_status place size emit is_on",
+            "-g",
         ),
     ) as library:
         yield library
@@ -66,7 +74,9 @@ def test_every_round_is_made_with_its_own_handles_and_fresh_memory(capi):
         thing = capi.make("seven")
         assert thing.data == "seven"
         capi.unmake(thing)
-        assert capi.check_id(capi.fresh_id() + 1) == 0
+        fresh = capi.fresh_id()
+        assert capi.check_id(fresh + 1) == 0
+        print(f"printing {fresh} does not hold it to its first value")
         capi.stamp(buffer := capi.buffer(8), 0)
         assert bytes(buffer)[0] == 1
     assert capi.count() == 40_000 and latency.rounds == 19_999
@@ -110,6 +120,14 @@ def test_memory_that_differs_is_wrong_data(capi):
         lambda capi: (n := capi.size()) > 0 and capi.nap(n) == 0,
         lambda capi: int(n := capi.size()) == 8 and capi.nap(n) == 0,
         lambda capi: len(bytes(capi.buffer(8))[: (n := capi.size())]) == 8 and capi.nap(n) == 0,
+        lambda capi: capi.nap(n := capi.size()) == 0 and operator.lt(0.5, n),
+        lambda capi: capi.nap(n := capi.size()) == 0 and 0.5 * n > 1,
+        lambda capi: capi.nap(n := capi.size()) == 0 and "abcdefghi"[n] == "i",
+        lambda capi: capi.nap(n := capi.size()) == 0 and len(range(n)) == 8,
+        lambda capi: capi.nap(n := capi.size()) == 0 and f"{n}" == "8",
+        lambda capi: capi.nap(n := capi.size()) == 0 and n.bit_length() == 4,
+        lambda capi: capi.nap(n := capi.size()) == 0 and n not in {0},
+        lambda capi: capi.nap(n := capi.size()) == 0 and (n - 9) // 8 == -1,
         lambda capi: capi.emit((seen := []).append) or seen == [1],
     ],
 )
@@ -127,6 +145,17 @@ def test_bit_field_is_apart_from_its_neighbours_and_arithmetic_is_repeated(capi)
         assert (status.ready, status.offset) == (1, -5)
         capi.unmake(capi.make("a") & ~1)
     assert status.sequence == 100
+
+
+@needs_compiler
+def test_numbers_of_the_block_work_as_any_others(capi):
+    with capi.repeat(5):
+        size = capi.size()
+        assert isinstance(size, int) and len(capi.buffer(size)) == 8 and capi.cast("char", size) == 8
+        assert (divmod(size, 3), 2**size, size / 16, -size, round(size, -1)) == ((2, 2), 256, 0.5, -8, 10)
+        assert (f"{size:#x}", b"a" * size, size.to_bytes(1), copy.copy(size)) == ("0x8", b"aaaaaaaa", b"\x08", 8)
+        assert size == pytest.approx(8.1, abs=0.2) and pytest.approx(size) == 8 and capi.is_on() is True
+    assert capi.is_on() is True
 
 
 @needs_compiler

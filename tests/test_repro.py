@@ -28,6 +28,12 @@ int each(Box *box, int (*visit)(int));
 int drain(Box *box) __attribute__((nonnull));
 int tick(void);
 int wait_for(Box *box);
+unsigned long used(void);
+unsigned least(void);
+int phase(void);
+_Bool is_ready(void);
+const char *version(void);
+int is_version(const char *text);
 """
 SOURCE = """#include <stdio.h>
 #include <stdlib.h>
@@ -49,9 +55,15 @@ const Table *table(void) { static Table one = {twice}; return &one; }
 int each(Box *box, int (*visit)(int)) { return visit(1) + visit(2) + BAD; }
 int drain(Box *box) { return started ? 0 : *(volatile int *)0; }
 int tick(void) { return BAD && ++ticks == 3000; }
+unsigned long used(void) { static unsigned long now = 9000; return now += BAD ? 2000 : -96; }
+unsigned least(void) { return BAD ? 20 : 4; }
+int phase(void) { return BAD ? 2 : -1; }
+_Bool is_ready(void) { return !BAD; }
+const char *version(void) { return BAD ? "bxo 2" : "box"; }
+int is_version(const char *text) { return !BAD && !strcmp(text, version()); }
 int wait_for(Box *box) { while (BAD) pause(); return 0; }
 """
-FUNCTIONS = " ".join(re.findall(r"(?m)^[a-z][\w *]*?(\w+)\(", HEADER))
+FUNCTIONS = " ".join(re.findall(r"(?m)^[a-z_][\w *]*?(\w+)\(", HEADER))
 PREAMBLE = """
 @pytest.fixture
 def box(capi, rc):
@@ -76,6 +88,23 @@ SHOWN = {
     "a branch": "n = 0 if capi.table().twice(0) else 1\n    assert capi.put(box, n) == 0 and capi.total(box) == 2",
     "bytes that are passed back": "capi.dump(box, to := capi.buffer(3), 3)\n"
     "    capi.put(box, bytes(to)[2]); assert capi.total(box) == 4",
+    "an unsigned difference": "before = capi.used(); assert capi.used() - before < 1024",
+    "an unsigned number less a constant": "assert capi.least() - 10 < 0",
+    "a remainder": "assert capi.phase() % 4 == 3",
+    "a quotient": "assert capi.phase() // 4 == -1",
+    "a bool": "assert capi.is_ready()",
+    "two texts": "capi.describe(box, info := capi.new('Info'))\n    assert info.name == capi.version()",
+    "one of two results": "assert capi.table().twice(2) in (capi.least(), capi.phase())",
+    "a count": "for _ in range(capi.least()): capi.put(box, 1)\n    assert capi.total(box) == 5",
+    "an index": "assert capi.table().twice([4, 9, 8, 7, 1][capi.phase()]) == 2",
+    "a real number that is worked out": "assert capi.table().twice(1) == 4 * capi.mean(box)",
+    "a real number that is expected": "assert capi.table().twice(2) == pytest.approx(capi.least())",
+    "a branch on text": "n = 3 if capi.version().endswith('2') else 1\n    assert capi.table().twice(1) == 2 * n",
+    "text that is passed on": "assert capi.is_version(capi.version())",
+    "a copy of text": "assert capi.is_version(str(capi.version()))",
+    "bytes that are unpacked": "import zlib; capi.dump(box, to := capi.buffer(3), 3)\n"
+    "    assert capi.table().twice(0) == zlib.crc32(bytes(to)) ^ zlib.crc32(b'\\1\\2\\3')",
+    "a loop whose first value is another": "with capi.repeat(5000): assert capi.least() + capi.tick() < 99",
     "a hang": "capi.wait_for(box, timeout=1)",
     "a loop on the board": "with capi.repeat(5000): assert capi.put(box, 0) == capi.tick() == 0",
 }
@@ -121,6 +150,8 @@ def test_program_fails_on_the_faulty_library_and_passes_on_the_sound_one(lab, ca
         ("seen = []; n = capi.each(box, seen.append)\n    assert n == 2 - len(seen)", "written in Python"),
         ("assert capi.each(box, lambda n: 1) == int(rc.run('echo 2').stdout)", "what `echo 2` printed"),
         ("capi.dump(box, capi.new('char[40]', list(b'PASSWORD')), 0)\n    assert capi.label(box) == 'a'", "a password"),
+        ("capi.open_box('PASSWORD'.encode('utf-16-le'), capi.new('Box *'))\n    assert capi.is_ready()", "a password"),
+        ("import base64\n    assert capi.is_version(base64.b64encode(b'root:PASSWORD'))", "a password"),
         ("assert not first_time()", "did not fail again"),
         ("capi.open_box('PASSWORD', capi.new('Box *'))\n    assert capi.label(box) == 'box'", "a password"),
         ("rc.start('sleep 9')\n    assert capi.label(box) == 'box'", "more than hil can write: start `sleep 9`"),
@@ -134,6 +165,7 @@ def test_what_is_missing_is_said_and_no_program_is_handed_over(lab, body, reason
     readme = Path("bug/README.md").read_text()
     assert done.returncode == 1 and reason in done.output and reason in readme
     assert [path.name for path in Path("bug").iterdir()] == ["README.md"] and server.password not in readme
+    assert f"[1]={ord(server.password[1])}" not in readme
 
 
 def test_board_is_put_back_after_each_trial(lab):
@@ -162,6 +194,15 @@ def test_good_libraries_let_calls_be_left_out_but_not_the_botched_one(lab):
     assert (run_program("bug", "sdk").returncode, run_program("bug", "sound").returncode) == (-11, 0)
     done = run_hil("repro", "out", "test_it", "--out", "other", "--good", "sdk")
     assert done.returncode == 1 and "--good too" in done.output
+
+
+def test_good_libraries_that_need_the_tests_assumptions_get_them(lab):
+    fail_once(lab, SHOWN["a count"])
+    compile_library("sound/libown.so", f'#include "own.h"\n{SOURCE}', "-Isdk", "-DBAD=0")
+
+    assert run_hil("repro", "out", "test_it", "--out", "bug", "--good", "sound").returncode == 0
+
+    assert (run_program("bug", "sdk").returncode, run_program("bug", "sound").returncode) == (1, 0)
 
 
 def test_commands_of_the_readme_work_for_a_failure_on_the_simulator():

@@ -104,6 +104,10 @@ def is_byte(kind: CType) -> bool:
     return isinstance(kind, Int) and kind.size == 1 and "char" in kind.name
 
 
+def is_bool(kind: CType) -> bool:
+    return kind.name == "_Bool"
+
+
 def is_char(kind: CType) -> bool:
     return isinstance(kind, Int) and kind.name == "char"
 

@@ -68,7 +68,7 @@ def data_pointer(memory: RecordedMemory, value: object, kind: Pointer) -> object
             raise ValueError(
                 f"the text that was {show(value)} has changed since; pass its .address, or a copy from str()"
             )
-        value = owner
+        value._source.is_unaccounted_for, value = False, owner
     if memory.exact and isinstance(value, int) and type(value) in (int, bool) and 0 < value < _PAGE and target.size:
         raise TypeError(f"cannot pass {value} as {kind.name}; capi.new makes an object, and capi.cast an address")
     if value is None or isinstance(value, (int, Callback)):

@@ -63,9 +63,19 @@ class Near:
 
 @dataclass(frozen=True)
 class Steady:
-    """The bytes that a loop looks at are in every round what they were in the first."""
+    """A value of a loop, or the bytes that it looks at, are in every round what they were in the first."""
 
-    look: Source
+    value: Source
+
+
+@dataclass(frozen=True)
+class Alike:
+    """Two texts that the process gave are the same, or so many of its bytes are. Each Ref is a place in a look."""
+
+    one: Ref
+    other: Ref
+    size: int | None
+    is_negated: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,7 +91,7 @@ class AnyOf:
     claims: Sequence["Claim"]
 
 
-Claim: TypeAlias = Returns | OneOf | Compares | Holds | Near | Steady | Declares | AnyOf
+Claim: TypeAlias = Returns | OneOf | Compares | Holds | Near | Steady | Alike | Declares | AnyOf
 
 
 def claiming(failure: Failure, claim: Claim | None) -> Failure:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from hil.agent.operations import Call, Compared, Escaped, Event, Inspect, Operation, Paused, Read, Wait, show
 from hil.agent.traced import Source
-from hil.agent.uses import Comparison, Line
+from hil.agent.uses import Examined, Line, Use
 from hil.clock import Clock
 
 KEPT_CALLS = 300
@@ -68,9 +68,11 @@ class Journal:
         for captured in captures.lists:
             captured.append(operation)
 
-    def note_use(self, use: Comparison | Source, line: Line | None) -> None:
+    def note_use(self, use: Use, line: Line | None) -> None:
         if isinstance(use, Source):
             self.record(Escaped(None, use, line))
+        elif isinstance(use, Examined):
+            self.record(Escaped(None, use.source, line, is_only_examined=True))
         elif line:
             self.record(Compared(None, use, line))
 

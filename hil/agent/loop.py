@@ -10,7 +10,7 @@ from typing import Self
 
 from hil.agent.abi import Pointer
 from hil.agent.base import Agent
-from hil.agent.claims import OPPOSITES, Claim, Compares, OneOf, Returns, Steady, claiming
+from hil.agent.claims import OPPOSITES, Claim, Compares, Returns, Steady, claiming
 from hil.agent.operations import (
     Call,
     Callback,
@@ -30,8 +30,8 @@ from hil.agent.pointers import Address
 from hil.agent.protocol import Likeness
 from hil.agent.scalars import from_number
 from hil.agent.steps import Step, steps_of
-from hil.agent.traced import Ref, Source
-from hil.agent.uses import watching
+from hil.agent.traced import Ref, Source, source_of
+from hil.agent.uses import let_go, watching
 from hil.agent.view import View, address_of
 from hil.errors import ProductFailure, WrongData
 from hil.transport.wire import Decoder, encode
@@ -72,7 +72,8 @@ def repeating(agent: Agent, rounds: int) -> Iterator[Latency]:
     if isinstance(rounds, bool) or not isinstance(rounds, int) or not 0 < rounds < 2**63:
         raise ValueError(f"repeat takes a whole number of rounds, from 1, and not {rounds!r}")
     agent.settle()
-    latency, journal = Latency(), agent.context.journal
+    let_go(source_of(rounds))
+    rounds, latency, journal = int(rounds), Latency(), agent.context.journal
     with agent.heap.frozen(), _CallbackRounds(agent, rounds) as callbacks:
         with journal.capturing() as body, watching(journal.note_use):
             yield latency
@@ -175,11 +176,9 @@ def _difference(agent: Agent, step: Step, value: int, when: str) -> ProductFailu
     return claiming(WrongData(f"{what} differs {when}\n  expected: {show(first)}\n  got:      {got}"), claim)
 
 
-def _claim(step: Step, source: Source) -> Claim | None:
-    if isinstance(step.operation, Inspect):
-        return Steady(source)
+def _claim(step: Step, source: Source) -> Claim:
     if step.numbers[0] == Likeness.SAME:
-        return OneOf(Ref(source), [source.value]) if isinstance(source.value, int) else None
+        return Steady(source)
     if isinstance(source.type, Pointer):
         return Compares(Ref(source), "!=" if source.value else "==", 0)
     return Compares(Ref(source), "<" if source.value < 0 else ">=", 0)

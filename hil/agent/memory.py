@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 import xxhash
 
+from hil.agent import uses
 from hil.agent.abi import (
     BYTE,
     VOID,
@@ -20,6 +21,7 @@ from hil.agent.abi import (
     Struct,
     alignment_of,
     array,
+    is_bool,
     is_char,
 )
 from hil.agent.claims import Holds, claiming
@@ -32,6 +34,7 @@ from hil.agent.scalars import decode
 from hil.agent.traced import Data, Real, Source, Traced, ref, source_of, traced
 from hil.agent.type_names import parse_type
 from hil.agent.view import LONGEST_TEXT, Block, Memory, Place, View, named, place_of
+from hil.agent.watched import watched
 from hil.board.process import Process
 from hil.errors import WrongData
 
@@ -80,7 +83,8 @@ class RecordedMemory(Memory):
         """So many zero bytes, or a copy of these. A zero follows them."""
         if isinstance(content, int) and content < 0:
             raise ValueError(f"a buffer cannot have {content} bytes")
-        size, value = (content, None) if isinstance(content, int) else (len(content), content)
+        uses.let_go(source_of(content))
+        size, value = (int(content), None) if isinstance(content, int) else (len(content), content)
         return self.new(array(BYTE, size), value, spare=1)
 
     def lasting_copy(self, content: str | bytes) -> View:
@@ -192,7 +196,10 @@ class RecordedMemory(Memory):
     def traced_value(self, source: Source, owner: object = None) -> Any:
         if isinstance(source.type, Pointer):
             return address(self, source.type, source.value, source, (owner, self._blocks.get(source.value)))
-        return traced(Real if isinstance(source.type, Float) else Traced, source.value, source)
+        if self.exact and is_bool(source.type) and not self.context.journal.keeps_all:  # `is True` needs the real one
+            return bool(source.value)
+        number = traced(Real if isinstance(source.type, Float) else Traced, source.value, source)
+        return watched(number) if self.exact and uses.watchers else number
 
     def _allocate(self, kind: CType, spelling: str, size: int, content: bytes | None = None) -> Place:
         start, drop, is_used = self.heap.allocate(size, alignment_of(kind))
@@ -213,6 +220,7 @@ class RecordedMemory(Memory):
     def _inspected(self, start: int, size: int, checksum: int, kind: CType, data: bytes | None = None) -> Source:
         journal, look = self.context.journal, Inspect(self.process, ref(start), size, checksum, Source(kind, checksum))
         if journal.keeps_all:
+            look.gives.is_unaccounted_for = self.exact
             look.data = self.peek(int(start), size) if self.keeps_what_it_sums and data is None else data
         journal.record(look, len(look.data or b""))
         return look.gives

@@ -13,6 +13,7 @@ from hil.agent.pattern import Pattern
 from hil.agent.traced import Ref, Source
 from hil.agent.uses import Comparison, Line
 from hil.board.process import Process, Signal
+from hil.text import HIDDEN, begins_a_secret
 
 SHOWN_FIELDS = 10
 _SHOWN_TEXT = 200
@@ -179,6 +180,8 @@ class Escaped(Operation):
 
     source: Source
     line: Line | None
+    is_only_examined: bool = False
+    """Whether that is just a yes or a no."""
 
 
 @dataclass(slots=True, eq=False)
@@ -288,5 +291,7 @@ def _show_object(shown: Object) -> str:
         return f"&{shown.type.name}"
     if len(shown.fields) == 1 and not shown.fields[0][0] and isinstance(shown.fields[0][1], str):
         return show(shown.fields[0][1])
+    if begins_a_secret(value for _, value in shown.fields if isinstance(value, int)):
+        return f"&{{{HIDDEN}}}"
     fields = [f"{path.lstrip('.')}={show(value)}" if path else show(value) for path, value in shown.fields]
     return f"&{{{', '.join(fields + [f'and {shown.more} more'] * bool(shown.more))}}}"

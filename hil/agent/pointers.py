@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from hil.agent import uses
 from hil.agent.abi import CType, Function, Pointer, Struct, is_byte
 from hil.agent.claims import Compares, claiming
-from hil.agent.traced import Ref, Source, Traced, losing_track, ref, source_of, traced
+from hil.agent.traced import Ref, Source, Traced, ref, source_of, telling_of_each_use, traced
 from hil.agent.view import Memory, Place, View, place_of
 from hil.errors import ProductFailure
 
@@ -51,18 +51,16 @@ class Address(Traced):
 
     def __eq__(self, other: object) -> bool:
         if other is None or isinstance(other, (str, bytes)):
-            return bool(pointed_to(self, other) == other)
+            found = pointed_to(self, other)
+            if source := source_of(found):
+                uses.tell(uses.Examined(source))
+            return bool(found == other)
         number = place_of(other).pointer if isinstance(other, View) else other
         if (outcome := int.__eq__(self, number)) is not NotImplemented and uses.watchers:
             uses.tell(uses.Comparison(ref(self), "==", ref(number), outcome))  # type: ignore[arg-type]
         return outcome
 
-    def __ne__(self, other: object) -> bool:
-        if isinstance(other, int):
-            if uses.watchers:
-                uses.tell(uses.Comparison(ref(self), "!=", ref(other), int.__ne__(self, other)))
-            return int.__ne__(self, other)
-        return not self == other
+    __ne__ = object.__ne__  # the opposite of __eq__
 
     def __contains__(self, part: str) -> bool:
         return part in self.text
@@ -97,16 +95,15 @@ class FunctionAddress(Address):
         return caller.call(self, *arguments, timeout=timeout)
 
 
+@telling_of_each_use
 class Text(str):
     """What a `char *` or a char array held when it was read. It can still be passed as that pointer."""
 
     _source: Source
     _owner: Address | View
-    __len__, __iter__, __getitem__, __contains__, encode = (
-        losing_track(str, name) for name in ("__len__", "__iter__", "__getitem__", "__contains__", "encode")
-    )
 
     def __bool__(self) -> bool:
+        uses.tell(uses.Examined(self._source))
         return str.__len__(self) > 0
 
     @property

@@ -4,7 +4,7 @@ import operator
 import struct
 from typing import Any
 
-from hil.agent.abi import Abi, CType, Float, Int, Pointer
+from hil.agent.abi import Abi, CType, Float, Int, Pointer, is_bool
 from hil.agent.protocol import NUMBER_BITS
 from hil.agent.traced import Constant
 
@@ -22,7 +22,7 @@ def fitted(value: Any, kind: CType, *, exact: bool = False, width: int = 0) -> i
         number = operator.index(value)
     except TypeError:
         raise TypeError(f"cannot pass {value!r} as {kind.name}") from None
-    bits = width or (1 if kind.name == "_Bool" else 8 * kind.size)
+    bits = width or (1 if is_bool(kind) else 8 * kind.size)
     low, end = -(1 << bits >> 1), 1 << bits
     if exact and isinstance(kind, Int) and not kind.values and not isinstance(value, Constant):
         low, end = (low, -low) if kind.signed else (0, end)

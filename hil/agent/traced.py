@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import MethodDescriptorType
 from typing import Any, NamedTuple, SupportsIndex, TypeVar
 
 from hil.agent import uses
@@ -11,7 +13,12 @@ from hil.agent.abi import CType, Int
 from hil.agent.protocol import OPERATORS
 
 WORKED_OUT = Int("long long", 8, signed=True)
+_QUESTIONS = ("__eq__", "__ne__", "__contains__", "startswith", "endswith", "isdigit", "isascii", "isprintable")
+_FORMATS = ("__repr__", "__str__", "__format__")
+_SEQUENCE_OPERATORS = ("__len__", "__iter__", "__getitem__", "__hash__", "__add__")
 _DEEPEST_FORMULA = 5
+
+Kind = TypeVar("Kind")
 
 
 @dataclass(slots=True, eq=False)
@@ -28,6 +35,8 @@ class Source:
     """If the test has worked it out from others. The middle is one of C's operators."""
     depth: int = 0
     """Of formulas within formulas. Beyond a few, only this is kept."""
+    is_unaccounted_for: bool = False
+    """Of text or bytes that the test has read, until hil sees what for. `struct.unpack` and `re` read them unseen."""
 
     def leaves(self) -> Iterator[Source]:
         """Itself, or else all that its formula rests on."""
@@ -63,16 +72,30 @@ class Constant(int):
         return Constant(both, f"{self.name} | {other.name}") if isinstance(other, Constant) else both
 
 
-def losing_track(kind: type, name: str) -> Callable[..., Any]:
+def losing_track(kind: type, name: str, use: Callable[[Source], Any] | None = None) -> Callable[..., Any]:
     """A method of a built-in type whose result knows no source."""
     plain = getattr(kind, name)
 
     def apply(value: Any, *arguments: Any, **keywords: Any) -> Any:
         if uses.watchers:
-            uses.tell(value._source)
+            for source in filter(None, map(source_of, (value, *arguments))):
+                uses.tell(use(source) if use else source)
         return plain(value, *arguments, **keywords)
 
     return apply
+
+
+def telling_of_each_use(kind: type[Kind]) -> type[Kind]:
+    """For a subclass of str or bytes: each method that it has not defined itself loses track."""
+    base = kind.__bases__[0]
+    public = [
+        name for name, method in vars(base).items() if isinstance(method, MethodDescriptorType) and name[0] != "_"
+    ]
+    for name in {*public, *_QUESTIONS, *_FORMATS, *_SEQUENCE_OPERATORS} & vars(base).keys() - vars(kind).keys():
+        is_format = name in _FORMATS and base is str  # bytes that are printed are often unpacked as well
+        use = uses.Examined if name in _QUESTIONS else uses.Formatted if is_format else None
+        setattr(kind, name, losing_track(base, name, use))
+    return kind
 
 
 def _following(symbol: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -82,14 +105,14 @@ def _following(symbol: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
         if not (isinstance(left, int) and isinstance(right, int)):
             uses.let_go(source_of(left) or source_of(right))
             return NotImplemented
-        one, other = int.__index__(left), int.__index__(right)
+        one, other = operator.index(left), operator.index(right)
         value, sides = OPERATORS[symbol](one, other), [side for side in (left, right) if isinstance(side, Traced)]
         if len(sides) == 1 and _only_moves(
             symbol, other if sides[0] is left else one, is_on_the_right=sides[0] is left
         ):
             return traced(Traced, value, sides[0]._source, sides[0]._owner)
         depth = 1 + max(side._source.depth for side in sides)
-        if -(2**63) <= value < 2**63 and (symbol not in "/%" or min(one, other) >= 0) and depth <= _DEEPEST_FORMULA:
+        if -(2**63) <= value < 2**63 and (symbol not in "/%" or other > 0) and depth <= _DEEPEST_FORMULA:
             source = Source(WORKED_OUT, value, formula=(ref(left), symbol, ref(right)), depth=depth)
             return traced(Traced, value, source, tuple(side._owner for side in sides))
         for side in sides:
@@ -100,9 +123,7 @@ def _following(symbol: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 
 def _only_moves(symbol: str, plain: int, *, is_on_the_right: bool) -> bool:
-    if symbol == "+" or (symbol, plain) == ("*", 1):
-        return True
-    return is_on_the_right and (symbol == "-" or (symbol == "%" and plain in (2**32, 2**64)))  # C wraps by itself
+    return symbol == "+" or (symbol, plain) == ("*", 1) or (symbol == "-" and is_on_the_right)
 
 
 def _comparing(symbol: str, name: str) -> Callable[[Any, Any], bool]:
@@ -110,10 +131,10 @@ def _comparing(symbol: str, name: str) -> Callable[[Any, Any], bool]:
 
     def apply(left: Traced, right: Any) -> bool:
         outcome: bool = compare(left, right)
-        if uses.watchers:
-            uses.tell(
-                uses.Comparison(ref(left), symbol, ref(right), outcome) if isinstance(right, int) else left._source
-            )
+        if uses.watchers and not isinstance(right, int):
+            uses.tell(uses.Examined(left._source))
+        elif uses.watchers and outcome is not NotImplemented:
+            uses.tell(uses.Comparison(ref(left), symbol, ref(right), outcome))
         return outcome
 
     return apply
@@ -160,28 +181,23 @@ class Real(float):
         return float, (float(self),)
 
 
+@telling_of_each_use
 class Data(bytes):
     """Bytes that were read. A slice of them knows its place."""
 
     _source: Source
     _offset = 0
-    __len__, __iter__, __contains__, decode = (
-        losing_track(bytes, name) for name in ("__len__", "__iter__", "__contains__", "decode")
-    )
 
     def __getitem__(self, key: SupportsIndex | slice) -> Any:
         found = super().__getitem__(key)
         for bound in (key.start, key.stop) if isinstance(key, slice) else (self, key):
             uses.let_go(source_of(bound))
-        if isinstance(key, slice) and (indices := key.indices(len(self)))[2] == 1:
+        if isinstance(key, slice) and (indices := key.indices(bytes.__len__(self)))[2] == 1:
             (found := traced(Data, found, self._source))._offset = self._offset + indices[0]
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:
         return bytes, (bytes(memoryview(self)),)
-
-
-Kind = TypeVar("Kind")
 
 
 def traced(kind: type[Kind], value: object, source: Source, owner: object = None) -> Kind:
@@ -205,4 +221,4 @@ def offset_of(data: Data) -> int:
 
 
 def ref(number: int) -> Ref | int:
-    return Ref(number._source, int.__index__(number) - number._source.value) if isinstance(number, Traced) else number
+    return Ref(number._source, operator.index(number) - number._source.value) if isinstance(number, Traced) else number

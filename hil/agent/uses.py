@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import inspect
+import linecache
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
     from hil.agent.traced import Ref, Source
 
-_NOT_THE_TEST = ("hil.agent.", "hil.repro.", "hil.sim.", "_pytest.")
+_NOT_THE_TEST = ("hil.agent.", "hil.repro.", "hil.sim.", "_pytest.assertion", "_pytest._")
+"""Of pytest, only the parts that explain a failure: `approx` works for the test."""
+_OUTPUT = re.compile(r"\s*(print|[\w.]+\.(debug|info|warning|error))\(")
 
 
 class Line(NamedTuple):
@@ -25,8 +29,22 @@ class Comparison(NamedTuple):
     outcome: bool
 
 
-Watcher = Callable[["Comparison | Source", Line | None], object]
-"""A bare Source is a value that has left hil's sight, as through `int`. No line means that hil has let it go."""
+class Examined(NamedTuple):
+    """The test has asked a question of a value, in a way that a board cannot: `text.startswith("2.")`."""
+
+    source: Source
+
+
+class Formatted(NamedTuple):
+    """Into text, which matters unless that is only printed or logged."""
+
+    source: Source
+
+
+Use: TypeAlias = "Comparison | Examined | Source"
+"""A bare Source is a value that has left hil's sight, as through `int`."""
+Watcher = Callable[[Use, Line | None], object]
+"""There is no line if hil's own code has let the value go."""
 watchers: list[Watcher] = []
 """Mostly empty, and then nothing is looked into."""
 
@@ -40,12 +58,19 @@ def watching(watcher: Watcher) -> Iterator[None]:
         watchers.remove(watcher)
 
 
-def tell(use: Comparison | Source) -> None:
+def tell(use: Use | Formatted) -> None:
     """From a method of the value, for whoever has called that."""
     frame = inspect.currentframe()
     user = frame and frame.f_back and frame.f_back.f_back
-    if user and watchers and not user.f_globals.get("__name__", "").startswith(_NOT_THE_TEST):
-        watchers[0](use, Line(user.f_code.co_filename, user.f_lineno))
+    if not user or not watchers or (module := user.f_globals.get("__name__", "")).startswith(_NOT_THE_TEST):
+        return
+    line = Line(user.f_code.co_filename, user.f_lineno)
+    if isinstance(use, Examined | Formatted):
+        use.source.is_unaccounted_for = False
+    if not isinstance(use, Formatted):
+        watchers[0](use, line)
+    elif module != "logging" and not _OUTPUT.match(linecache.getline(*line)):
+        watchers[0](use.source, line)
 
 
 def let_go(source: Source | None) -> None:

@@ -13,7 +13,7 @@ from hil.agent.abi import Abi, Array, CType, Float, Pointer, Struct, is_byte
 from hil.agent.operations import SHOWN_FIELDS, Callback, Object, Operand, Where, show
 from hil.agent.scalars import decode, encode_real, fitted
 from hil.agent.traced import Ref, Source, Traced, ref, source_of, traced
-from hil.agent.uses import let_go
+from hil.agent.uses import Examined, let_go, tell
 
 LONGEST_TEXT = 64 * 2**20
 _COMPOUND = (Struct, Array)
@@ -236,7 +236,9 @@ class View:
         return at.memory.read(at.pointer, at.type.size)
 
     def __eq__(self, other: object) -> bool:
-        return self is other or bool(comparable(self, other) == other)
+        if source := source_of(found := comparable(self, other)):
+            tell(Examined(source))
+        return self is other or bool(found == other)
 
     __hash__ = object.__hash__
 

@@ -62,8 +62,8 @@ static uint64_t compute(uint64_t how, uint64_t a, uint64_t b)
     case 0: return a + b;
     case 1: return a - b;
     case 2: return a * b;
-    case 3: return right > 0 ? (uint64_t)(left / right) : 0;
-    case 4: return right > 0 ? (uint64_t)(left % right) : 0;
+    case 3: return right > 0 ? (uint64_t)(left / right - (left % right < 0)) : 0; /* rounds down, as Python does */
+    case 4: return right > 0 ? (uint64_t)(left % right + (left % right < 0 ? right : 0)) : 0;
     case 5: return a & b;
     case 6: return a | b;
     case 7: return a ^ b;

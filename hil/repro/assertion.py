@@ -7,10 +7,11 @@ from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple
 
 from hil.agent.abi import Pointer
-from hil.agent.claims import OPPOSITES, AnyOf, Claim, Compares, Holds, OneOf
+from hil.agent.claims import OPPOSITES, Alike, AnyOf, Claim, Compares, Holds, OneOf
 from hil.agent.operations import Call, Compared, Inspect, Operation
 from hil.agent.pointers import Address, pointed_to
 from hil.agent.traced import Data, Ref, offset_of, source_of
+from hil.agent.traced import ref as ref_of
 from hil.agent.uses import Line
 from hil.agent.view import View, comparable, operand_of
 from hil.repro.source_lines import assert_at, condition_for, is_plain, spans
@@ -92,14 +93,14 @@ class _Reader:
         if not isinstance(ref := operand_of(value), Ref) or (value in among) == (how == "in"):
             return None
         if how == "not in":
-            return Compares(ref, "!=", int(value))
+            return self._numbers(value, "!=", next(each for each in among if each == value))
         if isinstance(among, range) and among.step == 1:
             return self.claim(">=", value, among.start) or self.claim("<", value, among.stop)
-        return (
-            OneOf(ref, sorted(among))
-            if all(type(each) is not bool and isinstance(each, int) for each in among)
-            else None
-        )
+        if not all(type(each) is not bool and isinstance(each, int) for each in among):
+            return None
+        if any(map(source_of, among)):
+            return AnyOf([Compares(ref, "==", ref_of(each)) for each in among])
+        return OneOf(ref, sorted(among))
 
     def _leaf(self, one: Any, how: str, other: Any) -> Claim | None:
         if not source_of(one) and (source_of(other) or other is None):
@@ -114,9 +115,12 @@ class _Reader:
             if other is None:
                 return Compares(start, how, 0)
             content = other.encode(errors="surrogateescape") if isinstance(other, str) else other
-            offset = offset_of(one) if isinstance(one, Data) else 0
+            offset = _offset(one)
             if not isinstance(content, bytes) or (isinstance(one, bytes) and len(one) != len(content)):
                 return None
+            if (other_source := source_of(other)) and other_source in self._looks:
+                size = None if isinstance(one, str) else len(content)
+                return Alike(Ref(source, offset), Ref(other_source, _offset(other)), size, is_negated=how == "!=")
             address = Ref(start.source, start.offset + offset) if isinstance(start, Ref) else start + offset
             return Holds(address, bytes(content), source, is_negated=how == "!=")
         if isinstance(one, Address) and isinstance(other, str | bytes):
@@ -129,6 +133,10 @@ class _Reader:
         ):
             return None
         return Compares(operand_of(left), how, operand_of(right))  # type: ignore[arg-type]
+
+
+def _offset(value: str | bytes) -> int:
+    return offset_of(value) if isinstance(value, Data) else 0
 
 
 def _pairs(left: Any, right: Any) -> Iterator[tuple[Any, Any]]:

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Collection, Sequence
 
-from hil.agent.abi import Int, Pointer, Struct
+from hil.agent.abi import Float, Int, Pointer, Struct
 from hil.agent.claims import OPPOSITES, Returns
+from hil.agent.memory import TEXT
 from hil.agent.operations import (
     Allocate,
     Assume,
@@ -34,6 +35,7 @@ from hil.repro.statements import Statement, counting, number
 from hil.repro.values import LONGEST_LITERAL, Values, callback_head
 
 _LONGEST_SECRET = 256
+_ROOM_FOR_TEXT = 4096
 _PYTHON_CALLBACK = "the test passes a callback that is written in Python, and does more than return one number"
 GO = "go-"
 """How the files are called that tell a program that a step by hand is done."""
@@ -54,8 +56,12 @@ class Body:
         self._last_use: dict[Source, int] = dict.fromkeys(checked, len(operations))
         self._changed_at: dict[Source, list[int]] = {}
         self._overrun: set[Source] = set()
-        self._assumed: set[Source] = set(checked)
+        self._assumed: set[Source] = set()
         self._to_assume = {source for each in operations if isinstance(each, Assume) for source in each.sources}
+        self._to_assume -= set(checked)
+        tidying = set(failure.afterwards)
+        calls = [at for at, each in enumerate(operations) if isinstance(each, Call) and each not in tidying]
+        self._last_call_at = max(calls, default=0)
         self._written: dict[object, bytes] = {}
         givers = {source: each for each in operations if (source := source_given(each))}
         for at, each in enumerate(operations):
@@ -89,25 +95,21 @@ class Body:
                 self.add(f"load_file({values.address(address)}, {number(size)}, {self._path(path)}, {number(offset)});")
             case Read():
                 self._read(self._positions[operation], operation)
-            case Inspect(address=address, gives=gives, data=bytes(data)) if gives in self._to_assume - self._assumed:
+            case Inspect(address=address, gives=gives, data=bytes(data)) if gives in self._to_assume:
                 require_no_secret(data)
                 if len(seen := c_text.quoted(data)) > LONGEST_LITERAL:
                     self.add(f"static char {(seen := values.variable('seen'))}[{len(data)}];", seen)
                     self._store(seen, data)
                 self.add(f"ASSUME(memcmp({values.address(address)}, {seen}, {len(data)}) == 0);")
             case Compared(comparison=(left, how, right, outcome)):
-                one, other = (values.convert(side, WORKED_OUT) for side in (left, right))
+                one, other = values.comparable(left, right, WORKED_OUT)
                 self.add(f"ASSUME({one} {how if outcome else OPPOSITES[how]} {other});")
             case Errno(gives=gives, value=given):
                 values.keep(gives, "errno", "error") if gives else self.add(f"errno = {given};")
             case Call():
                 self._call(operation)
             case Assume(sources=sources):
-                if new := [
-                    source for source in sources if source not in self._assumed and source in values.expressions
-                ]:
-                    self._assumed.update(new)
-                    self.add(f"ASSUME({' && '.join(f'{values.expressions[each]} == {each.value}' for each in new)});")
+                self._assume(sources, is_before_a_call=self._positions[operation] < self._last_call_at)
             case Wait(seconds=seconds):
                 # Twice as long is fair to a library that works in the background, and may be slower next time.
                 milliseconds = (
@@ -128,6 +130,17 @@ class Body:
     def add_checksum(self, look: Inspect) -> None:
         name = self.values.expressions[look.gives] = self.values.variable("sum")
         self.add(f"unsigned {name} = checksum_of({self.values.address(look.address)}, {number(look.size)});", name)
+
+    def add_copy(self, look: Inspect) -> None:
+        """Text may be longer on other firmware, unless it has filled its array."""
+        name = self.values.expressions[look.gives] = self.values.variable("seen")
+        is_ended = look.gives.type is TEXT and bool(look.data and look.data[-1] == 0)
+        size = look.size + _ROOM_FOR_TEXT if is_ended else look.size
+        self.add(f"static char {name}[{size + 1}];", name)
+        start = self.values.address(look.address)
+        self.add(
+            f"strncpy({name}, (const char *){start}, {size});" if is_ended else f"memcpy({name}, {start}, {size});"
+        )
 
     def repeat(self, start: int, loop: Repeat, *, is_last: bool) -> None:
         """What comes later may use the block's variables, and then its last round stands outside the loop."""
@@ -173,6 +186,17 @@ class Body:
         else:
             raise NoProgram(_PYTHON_CALLBACK)
         return [callback_head(name, signature, parameters), "{", *(f"    {line}" for line in body), "}"]
+
+    def _assume(self, sources: Sequence[Source], *, is_before_a_call: bool) -> None:
+        """The check has the say about its own values, unless a call on the way to it may rest on them."""
+        facts = []
+        for source in sources:
+            is_there = source in self.values.expressions and isinstance(source.type, Int | Float)
+            if is_there and source not in self._assumed and (is_before_a_call or source not in self._checked):
+                self._assumed.add(source)
+                facts.append(f"{self.values.expressions[source]} == {self.values.convert(source.value, source.type)}")
+        if facts:
+            self.add(f"ASSUME({' && '.join(facts)});")
 
     def _note_uses(self, at: int, operation: Operation, givers: dict[Source, Operation]) -> None:
         for ref in refs_of(operation):

@@ -3,12 +3,12 @@
 import re
 import signal
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from os.path import commonprefix
 
 from hil.agent.abi import CType, Float, Int, Pointer
-from hil.agent.claims import AnyOf, Claim, Compares, Declares, Holds, Near, OneOf, Returns, Steady
+from hil.agent.claims import Alike, AnyOf, Claim, Compares, Declares, Holds, Near, OneOf, Returns, Steady
 from hil.agent.memory import CHECKSUM, TEXT
 from hil.agent.operations import Call, Inspect, Operation, Read
 from hil.agent.traced import Constant, Ref, Source
@@ -57,16 +57,33 @@ class Checks:
                 element = f"(({c_type} *)({self._start(look)}))[{position}]"
                 said = f"printf({_format(f'{low:g} to {high:g} at element {position}', '%g')}, (double){element});"
                 return Check(f"{element} >= {c_text.real(low)} && {element} <= {c_text.real(high)}", said)
-            case Steady(look=look):
-                first, now = self._values.variable("first"), self._values.expressions[look]
-                before = [
-                    Statement(f"static unsigned {first};", first),
-                    Statement(f"{first} = {first} ? {first} : {now};"),
-                ]
-                return Check(
-                    f"{now} == {first}", f"printf({_format('checksum %#x', '%#x', raw=True)}, {first}, {now});", before
-                )
+            case Steady(value=value):
+                return self._steady(value)
+            case Alike():
+                return self._alike(claim)
         raise NoProgram("hil cannot write this check in C")
+
+    def _steady(self, value: Source) -> Check:
+        kind = value.type if isinstance(value.type, Int | Float) else CHECKSUM
+        first, rounds, now = (
+            self._values.variable("first"),
+            self._values.variable("rounds"),
+            self._values.expressions[value],
+        )
+        before = [
+            Statement(f"static {_widest(kind)} {first}, {rounds};", first),
+            Statement(f"if (!{rounds}++) {first} = {now};"),
+        ]
+        wanted = f"{'the checksum ' if kind is CHECKSUM else ''}{_conversion(kind)}, as in the first round"
+        said = f"printf({_format(wanted, _conversion(kind), raw=True)}, {first}, {_cast(kind, now)});"
+        return Check(f"{now} == {first}", said, before)
+
+    def _alike(self, claim: Alike) -> Check:
+        one, other = (
+            self._values.expressions[side.source] + (f" + {side.offset}" if side.offset else "")
+            for side in (claim.one, claim.other)
+        )
+        return _same(one, other, claim.size, is_negated=claim.is_negated)
 
     def _one_of(self, value: Ref, allowed: Sequence[int]) -> Check:
         got, terms, words = self._values.convert(value, _WHOLE), [], [] if allowed else ["nothing"]
@@ -94,7 +111,7 @@ class Checks:
                 raise NoProgram("the test compares a checksum with one of bytes that it has not kept")
             return self._holds(self._start(left.source), look.data, is_text=False, is_negated=how == "!=")
         kind = left.source.type if isinstance(left.source.type, Float | Int) else _WHOLE
-        one, other = (self._values.convert(side, kind) for side in (left, right))
+        one, other = self._values.comparable(left, right, kind)
         prefix = {"==": "", "!=": "not "}.get(how, f"{how} ")
         if isinstance(right, Ref):
             report = self._report(left, prefix + _conversion(kind), [_cast(kind, other)], raw=True)
@@ -116,7 +133,7 @@ class Checks:
 
     def _holds(self, start: str, content: bytes, is_text: bool, *, is_negated: bool) -> Check:
         require_no_secret(content)
-        before, size, sign = [], len(content), "!=" if is_negated else "=="
+        before, size = [], len(content)
         if size <= LONGEST_LITERAL // (1 if is_text else 4):
             expected = c_text.quoted(content)
         else:
@@ -127,21 +144,24 @@ class Checks:
             else:
                 path = self._files.with_data("expected", content)
                 before.append(Statement(f'load_file({expected}, {size}, "{path}", 0);'))
-        if is_text:
-            text, wanted = f"(const char *)({start})", "not " * is_negated + '"%s"'
-            said = f"""printf({_format(wanted, '"%.1000s"', raw=True)}, {expected}, {text});"""
-            return Check(f"strcmp({text}, {expected}) {sign} 0", said, before)
-        said = f'puts({_format("other bytes", "the same")[:-3]}");' if is_negated else ""
-        return Check(
-            f"memcmp({start}, {expected}, {size}) {sign} 0",
-            said or f"compare_bytes({expected}, {start}, {size});",
-            before,
-        )
+        got = f"(const char *)({start})" if is_text else start
+        return replace(_same(got, expected, None if is_text else size, is_negated=is_negated), before=before)
 
     def _start(self, look: Source) -> str:
         inspection = self._givers[look]
         assert isinstance(inspection, Inspect)
         return self._values.address(inspection.address)
+
+
+def _same(got: str, expected: str, size: int | None, *, is_negated: bool) -> Check:
+    """Of so many bytes, or else of text."""
+    sign = "!=" if is_negated else "=="
+    if size is None:
+        wanted = 'not "%s"' if is_negated else '"%s"'
+        said = f"""printf({_format(wanted, '"%.1000s"', raw=True)}, {expected}, {got});"""
+        return Check(f"strcmp({got}, {expected}) {sign} 0", said)
+    said = f'puts({_format("other bytes", "the same")[:-3]}");' if is_negated else ""
+    return Check(f"memcmp({got}, {expected}, {size}) {sign} 0", said or f"compare_bytes({expected}, {got}, {size});")
 
 
 @dataclass(frozen=True)
@@ -185,9 +205,14 @@ def _conversion(kind: CType) -> str:
     return "%#llx" if isinstance(kind, Pointer) or kind is CHECKSUM else "%llu" if _is_unsigned_64(kind) else "%lld"
 
 
+def _widest(kind: CType) -> str:
+    return {"%.17g": "double", "%lld": "long long"}.get(_conversion(kind), "unsigned long long")
+
+
 def _cast(kind: CType, expression: str) -> str:
-    spelling = {"%.17g": "double", "%lld": "long long"}.get(_conversion(kind), "unsigned long long")
-    return f"({spelling}){f'({expression})' if ' + ' in expression or ' - ' in expression else expression}"
+    if expression.startswith(f"({_widest(kind)})"):
+        return expression
+    return f"({_widest(kind)}){f'({expression})' if ' + ' in expression or ' - ' in expression else expression}"
 
 
 def _is_unsigned_64(kind: CType) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from hil.agent.claims import AnyOf, Claim, Compares, Declares, Holds, Near, OneOf, Returns, Steady
+from hil.agent.claims import Alike, AnyOf, Claim, Compares, Declares, Holds, Near, OneOf, Returns, Steady
 from hil.agent.operations import (
     Allocate,
     Assume,
@@ -62,8 +62,10 @@ def sources_of(claim: Claim) -> Iterator[Source]:
             yield from value.source.leaves()
         case Compares(left=left, right=right):
             yield from (leaf for side in (left, right) if isinstance(side, Ref) for leaf in side.source.leaves())
-        case Holds(after=look) | Near(look=look) | Steady(look=look):
+        case Holds(after=look) | Near(look=look) | Steady(value=look):
             yield look
+        case Alike(one=one, other=other):
+            yield from (one.source, other.source)
         case AnyOf(claims=claims):
             yield from (source for each in claims for source in sources_of(each))
 

@@ -32,6 +32,12 @@ static unsigned checksum_of(const void *memory, size_t size)
     return sum;
 }
 
+/* The test's own arithmetic rounds down, also below zero. */
+static long long floor_modulo(long long a, long long b) { return (a % b + b) % b; }
+
+/* The test's own arithmetic rounds down, also below zero. */
+static long long floor_divide(long long a, long long b) { return a / b - (a % b < 0); }
+
 /* The whole process, with the library's own threads. */
 static void stand_still(int milliseconds)
 {

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hil.agent.claims import AnyOf, Claim, Compares, Returns, Steady
+from hil.agent.claims import Alike, AnyOf, Claim, Compares, Returns, Steady
 from hil.agent.memory import CHECKSUM
 from hil.agent.operations import Allocate, Call, Command, Event, Inspect, Operation, Put, Read, Repeat, Write, refs_of
 from hil.bench.base import Bench
@@ -26,7 +26,7 @@ _SYSTEM_HEADERS = {
     "stdint.h": r"u?int\d+_t",
     "stdio.h": "printf|f?puts",
     "stdlib.h": "exit|calloc|system|atexit",
-    "string.h": "memset|memcpy|memcmp|strcmp",
+    "string.h": "memset|memcpy|memcmp|strcmp|strncpy",
     "sys/wait.h": "wait",
     "unistd.h": "alarm|_exit|access|fork|pause",
 }
@@ -126,6 +126,8 @@ class _Main:
                 body.add(f"{body.call_text(operation)};")
             elif isinstance(operation, Inspect) and _is_summed(claim, operation):
                 body.add_checksum(operation)
+            elif isinstance(operation, Inspect) and isinstance(claim, Alike) and operation.gives in sources_of(claim):
+                body.add_copy(operation)
             else:
                 body.write(operation)
             if self._failing_loop and is_last and not watch:
@@ -203,7 +205,7 @@ def _is_summed(claim: Claim, look: Inspect) -> bool:
         return any(_is_summed(each, look) for each in claim.claims)
     if isinstance(claim, Compares):
         return look.gives.type is CHECKSUM and look.gives in sources_of(claim)
-    return isinstance(claim, Steady) and claim.look is look.gives
+    return isinstance(claim, Steady) and claim.value is look.gives
 
 
 def _negated(condition: str) -> str:

@@ -33,8 +33,7 @@ def find_program(
         raise NoProgram(f"the test may rest on what `{command}` printed, which only --good lets hil rule out")
     trial = None
     for candidate in filter(None, [None if besides and may_need_the_rest else failure, staged(failure)]):
-        selection = Selection(candidate, api.effects, is_checked=trials.has_good_libraries)
-        trial = _shortest(selection, partial(write, candidate), trials, deadline)
+        trial = _fair_and_shortest(candidate, api, partial(write, candidate), trials, deadline)
         if trial.shows_the_failure:
             return _confirmed(trial, trials, candidate, deadline)
     if not trial:
@@ -61,10 +60,20 @@ def _confirmed(trial: Trial, trials: Trials, failure: Failure, deadline: float) 
     return replace(trial, runs=len(outcomes), failed_runs=sum(outcomes))
 
 
+def _fair_and_shortest(
+    failure: Failure, api: Api, write: Callable[[list[Operation]], Program], trials: Trials, deadline: float
+) -> Trial:
+    """Good libraries let hil do without the test's assumptions, unless they then fail the program too."""
+    for is_checked in (True, False) if trials.has_good_libraries else (False,):
+        if trial := _shortest(Selection(failure, api.effects, is_checked=is_checked), write, trials, deadline):
+            return trial
+    raise NoProgram("the program fails with the libraries of --good too, so the fault may be in none of them")
+
+
 def _shortest(
     selection: Selection, write: Callable[[list[Operation]], Program], trials: Trials, deadline: float
-) -> Trial:
-    """Of the shortest program that was seen to fail, or else of the whole one, which then did not."""
+) -> Trial | None:
+    """Of the shortest program that was seen to fail, or else of the whole one. None if good libraries fail that too."""
 
     def program_with(spare: Sequence[Operation]) -> Program:
         return write(selection.with_these(spare))
@@ -76,7 +85,7 @@ def _shortest(
         if (best := trials.run(program_with(spare))).shows_the_failure or time.monotonic() > deadline:
             break
     if best.shows_the_failure and trials.has_good_libraries and trials.run(best.program, is_good=True).status != 0:
-        raise NoProgram("the program fails with the libraries of --good too, so the fault may be in none of them")
+        return None
     tried, size = set[str](), (len(spare) + 1) // 2
     while best.shows_the_failure and size:
         start = 0

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from hil.agent.abi import BYTE, VOID, Array, CType, Float, Function, Int, Pointer, Struct, is_byte
 from hil.agent.operations import Allocate, Callback, Object, Operand, Where
-from hil.agent.traced import Constant, Ref, Source
+from hil.agent.traced import WORKED_OUT, Constant, Ref, Source
 from hil.repro import c_text
 from hil.repro.failure import NoProgram
 from hil.repro.files import Files, require_no_secret
@@ -99,6 +99,31 @@ class Values:
             return f"(void *)(size_t){_operand(text)}"
         return f"(size_t){_operand(text)}" if isinstance(kind, Pointer) else text
 
+    def comparable(self, left: Ref | float, right: Ref | float, kind: CType) -> tuple[str, str]:
+        """So that C compares them as Python does, where nothing wraps and a negative number is below all others."""
+        sides = (left, right)
+        if any(map(_may_be_negative, sides)) or any(isinstance(side, Ref) and side.offset for side in sides):
+            return self._signed(left, kind), self._signed(right, kind)
+        return self.convert(left, kind), self.convert(right, kind)
+
+    def _signed(self, number: Ref | float, kind: CType) -> str:
+        if not (isinstance(number, Ref) and _is_unsigned(number) and number.source.value < 2**63):
+            return self.convert(number, kind)
+        return f"(long long){self.convert(number, kind)}"  # the cast binds tighter than an offset
+
+    def _formula(self, left: Ref | int, symbol: str, right: Ref | int) -> str:
+        """As Python works it out, as far as 64 bits hold that."""
+        sides = (left, right)
+        is_huge = any(isinstance(side, Ref) and _is_unsigned(side) and side.source.type.size == 8 for side in sides)
+        if is_huge and not any(map(_may_be_negative, sides)):  # all 64 bits may count, and only the result has a sign
+            one, other = (_operand(self.convert(side, WORKED_OUT)) for side in sides)
+            return f"(long long)({one} {symbol} {other})"
+        one, other = (_operand(self._signed(side, WORKED_OUT)) for side in sides)
+        if symbol in "/%" and (_may_be_negative(left) or (isinstance(left, Ref) and left.offset < 0)):
+            return f"{'floor_divide' if symbol == '/' else 'floor_modulo'}({one}, {other})"
+        may_overflow = symbol in ("+", "-", "*", "<<") and not one.startswith("(long long)")
+        return f"({'(long long)' if may_overflow else ''}{one} {symbol} {other})"
+
     def _literal(self, value: float | None, wanted: CType) -> str:
         if isinstance(value, Constant):
             return f"(void *){value.name}" if isinstance(wanted, Pointer) and int(value) >= _PAGE else value.name
@@ -113,9 +138,7 @@ class Values:
     def _given(self, ref: Ref) -> tuple[str, CType]:
         kind = ref.source.type
         if ref.source.formula:
-            left, symbol, right = ref.source.formula
-            one, other = (_operand(self.convert(side, kind)) for side in (left, right))
-            text: str | None = f"({'(long long)' * (symbol in ('*', '<<', '-'))}{one} {symbol} {other})"
+            text: str | None = self._formula(*ref.source.formula)
         elif (text := self.expressions.get(ref.source)) is None:  # another process has given it
             if not isinstance(kind, Int | Float):
                 raise NoProgram("the test uses an address from outside this process's own calls")
@@ -218,6 +241,17 @@ def _pointer(target: CType) -> Pointer:
 
 def _is_bytes(kind: CType) -> bool:
     return isinstance(kind, Array) and (kind.item is BYTE or is_byte(kind.item))
+
+
+def _is_unsigned(number: Ref) -> bool:
+    kind = number.source.type
+    return isinstance(kind, Pointer) or (isinstance(kind, Int) and not kind.signed)
+
+
+def _may_be_negative(number: Ref | float) -> bool:
+    if isinstance(number, Ref):
+        return isinstance(kind := number.source.type, Int) and kind.signed
+    return number < 0
 
 
 def _operand(text: str) -> str:

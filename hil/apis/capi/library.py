@@ -12,6 +12,7 @@ from hil.agent.pointers import Text, address
 from hil.agent.scalars import fitted
 from hil.agent.traced import Constant, Source, source_of
 from hil.agent.type_names import parse_type
+from hil.agent.uses import let_go
 from hil.agent.view import View, address_of, cast, pointer_number
 from hil.text import did_you_mean
 
@@ -53,6 +54,8 @@ class CLibrary:
     def cast(self, c_type: str, value: Any) -> Any:
         """A number as C converts it; a pointer with another type; or the struct or array that an address holds."""
         kind = parse_type(self.agent.abi, c_type)
+        if isinstance(kind, Float | Int):
+            let_go(source_of(value))
         if isinstance(kind, Float):
             return float(value)
         if isinstance(kind, Int):
@@ -72,6 +75,9 @@ class CLibrary:
     def repeat(self, rounds: int) -> AbstractContextManager[Latency]:
         """Run the block once, then have the board repeat it, until a round differs from the first."""
         return repeating(self.agent, rounds)
+
+    def __repr__(self) -> str:
+        return "capi"
 
     def __getattr__(self, name: str) -> Any | Callable[..., Any]:
         abi = self.agent.abi
