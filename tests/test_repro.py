@@ -92,6 +92,7 @@ SHOWN = {
     "an unsigned number less a constant": "assert capi.least() - 10 < 0",
     "a remainder": "assert capi.phase() % 4 == 3",
     "a quotient": "assert capi.phase() // 4 == -1",
+    "a length": "capi.dump(box, to := capi.buffer(30), 30)\n    assert bytes(to)[: capi.least()] == b'\\1\\2\\3\\4'",
     "a bool": "assert capi.is_ready()",
     "two texts": "capi.describe(box, info := capi.new('Info'))\n    assert info.name == capi.version()",
     "one of two results": "assert capi.table().twice(2) in (capi.least(), capi.phase())",

@@ -187,6 +187,7 @@ class Data(bytes):
 
     _source: Source
     _offset = 0
+    _length: int | None = None
 
     def __getitem__(self, key: SupportsIndex | slice) -> Any:
         found = super().__getitem__(key)
@@ -194,6 +195,7 @@ class Data(bytes):
             uses.let_go(source_of(bound))
         if isinstance(key, slice) and (indices := key.indices(bytes.__len__(self)))[2] == 1:
             (found := traced(Data, found, self._source))._offset = self._offset + indices[0]
+            found._length = key.stop if key.start is None and source_of(key.stop) else None
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -218,6 +220,11 @@ def source_of(value: object) -> Source | None:
 
 def offset_of(data: Data) -> int:
     return data._offset
+
+
+def length_given(data: Data) -> int | None:
+    """The `n` of `data[:n]`, if the process has given that."""
+    return data._length
 
 
 def ref(number: int) -> Ref | int:

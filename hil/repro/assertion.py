@@ -10,7 +10,7 @@ from hil.agent.abi import Pointer
 from hil.agent.claims import OPPOSITES, Alike, AnyOf, Claim, Compares, Holds, OneOf
 from hil.agent.operations import Call, Compared, Inspect, Operation
 from hil.agent.pointers import Address, pointed_to
-from hil.agent.traced import Data, Ref, offset_of, source_of
+from hil.agent.traced import Data, Ref, length_given, offset_of, source_of
 from hil.agent.traced import ref as ref_of
 from hil.agent.uses import Line
 from hil.agent.view import View, comparable, operand_of
@@ -116,8 +116,11 @@ class _Reader:
                 return Compares(start, how, 0)
             content = other.encode(errors="surrogateescape") if isinstance(other, str) else other
             offset = _offset(one)
-            if not isinstance(content, bytes) or (isinstance(one, bytes) and len(one) != len(content)):
+            if not isinstance(content, bytes):
                 return None
+            if isinstance(one, Data) and len(one) != len(content):
+                length = None if source_of(other) else length_given(one)
+                return self._numbers(length, ">=" if len(one) < len(content) else "<=", len(content))
             if (other_source := source_of(other)) and other_source in self._looks:
                 size = None if isinstance(one, str) else len(content)
                 return Alike(Ref(source, offset), Ref(other_source, _offset(other)), size, is_negated=how == "!=")
