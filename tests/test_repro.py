@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -111,9 +112,26 @@ SHOWN = {
 }
 
 
+@pytest.fixture(scope="module")
+def libraries(tmp_path_factory):
+    """A folder with the faulty library in sdk, and the sound one in sound. One for all, so that hil compiles once."""
+    with chdir(folder := tmp_path_factory.mktemp("libraries")):
+        sdk = sdk_of(HEADER, SOURCE, FUNCTIONS, "-DBAD=1", "-g", include=str(folder / "sdk"), lib=str(folder / "sdk"))
+        compile_library("sound/libown.so", f'#include "own.h"\n{SOURCE}', "-Isdk", "-DBAD=0")
+    return folder, sdk
+
+
+@pytest.fixture
+def lab(lab, libraries):
+    folder, lab.sdk = libraries
+    for name in ("sdk", "sound"):
+        Path(name).symlink_to(folder / name)
+    return lab
+
+
 def fail_once(lab, body):
     board = lab.board(server := lab.server())
-    lab.write({"rc": board}, sdk=sdk_of(HEADER, SOURCE, FUNCTIONS, "-DBAD=1", "-g"))
+    lab.write({"rc": board}, sdk=lab.sdk)
     test = write_tests(f"{PREAMBLE}    {body}\n".replace("PASSWORD", server.password))
     assert run_hil("run", test, "--out", "out").returncode == 1
     return server
@@ -136,7 +154,6 @@ def test_program_fails_on_the_faulty_library_and_passes_on_the_sound_one(lab, ca
 
     assert done.returncode == 0, done.output
     print(source := Path("bug/repro.c").read_text())
-    compile_library("sound/libown.so", f'#include "own.h"\n{SOURCE}', "-Isdk", "-DBAD=0")
     faulty, sound = run_program("bug", "sdk"), run_program("bug", "sound")
     assert faulty.returncode not in (0, 2) and re.search(r"expected: .+\ngot: +\S", faulty.stdout)
     assert sound.returncode == 0 and source.count("\n") < 60 and str(lab.folder) not in source
@@ -185,7 +202,6 @@ def test_board_is_put_back_after_each_trial(lab):
 
 def test_good_libraries_let_calls_be_left_out_but_not_the_botched_one(lab):
     fail_once(lab, "for n in range(9): capi.put(box, n * n), capi.mean(box)\n    capi.drain(None)")
-    compile_library("sound/libown.so", f'#include "own.h"\n{SOURCE}', "-Isdk", "-DBAD=0")
 
     assert run_hil("repro", "out", "test_it", "--out", "bug", "--good", "sound").returncode == 0
 
@@ -199,7 +215,6 @@ def test_good_libraries_let_calls_be_left_out_but_not_the_botched_one(lab):
 
 def test_good_libraries_that_need_the_tests_assumptions_get_them(lab):
     fail_once(lab, SHOWN["a count"])
-    compile_library("sound/libown.so", f'#include "own.h"\n{SOURCE}', "-Isdk", "-DBAD=0")
 
     assert run_hil("repro", "out", "test_it", "--out", "bug", "--good", "sound").returncode == 0
 
