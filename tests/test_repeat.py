@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import statistics
 
 import pytest
 
@@ -27,6 +28,8 @@ void poll_status(Status *status);
 void *place(void);
 int size(void);
 _Bool is_on(void);
+double halve(double value);
+int ask(int (*source)(void));
 void emit(void (*to)(int));
 """
 SOURCE = """#include <stdlib.h>
@@ -48,6 +51,8 @@ void stamp(char *to, int bad_round) { to[0] += 1; to[5] = ++calls == bad_round; 
 int nap(int microseconds) { return usleep(microseconds); }
 void poll_status(Status *status) { status->ready = 1; status->sequence++; status->offset -= 2; }
 void *place(void) { return (char *)0x100000 + 64 * made++ + (++calls == 37); }
+double halve(double value) { return value / 2; }
+int ask(int (*source)(void)) { return source(); }
 _Bool is_on(void) { return 1; }
 int size(void) { return ++calls == 37 ? 0 : 8; }
 void emit(void (*to)(int)) { to(++calls == 37 ? 9 : 1); }
@@ -61,7 +66,7 @@ def capi(lab):
         sdk_of(
             HEADER,
             SOURCE,
-            "count turns_at make unmake fresh_id check_id stamp nap poll_status place size emit is_on",
+            "count turns_at make unmake fresh_id check_id stamp nap poll_status place size emit is_on halve ask",
             "-g",
         ),
     ) as library:
@@ -73,10 +78,11 @@ def test_every_round_is_made_with_its_own_handles_and_fresh_memory(capi):
     with capi.repeat(20_000) as latency:
         thing = capi.make("seven")
         assert thing.data == "seven"
+        assert capi.cast("Thing *", capi.cast("void *", thing)).data == "seven"
         capi.unmake(thing)
         fresh = capi.fresh_id()
-        assert capi.check_id(fresh + 1) == 0
-        print(f"printing {fresh} does not hold it to its first value")
+        assert capi.check_id(capi.cast("int", fresh) + 1) == 0
+        print(f"printing {fresh} does not hold it to its first value", hex(fresh))
         capi.stamp(buffer := capi.buffer(8), 0)
         assert bytes(buffer)[0] == 1
     assert capi.count() == 40_000 and latency.rounds == 19_999
@@ -128,6 +134,9 @@ def test_memory_that_differs_is_wrong_data(capi):
         lambda capi: capi.nap(n := capi.size()) == 0 and n.bit_length() == 4,
         lambda capi: capi.nap(n := capi.size()) == 0 and n not in {0},
         lambda capi: capi.nap(n := capi.size()) == 0 and (n - 9) // 8 == -1,
+        lambda capi: capi.new("double", capi.size()).value == 8 and capi.nap(0) == 0,
+        lambda capi: capi.halve(capi.size()) == 4,
+        lambda capi: capi.nap(n := capi.size()) == 0 and capi.ask(lambda: n) == 8,
         lambda capi: capi.emit((seen := []).append) or seen == [1],
     ],
 )
@@ -154,8 +163,16 @@ def test_numbers_of_the_block_work_as_any_others(capi):
         assert isinstance(size, int) and len(capi.buffer(size)) == 8 and capi.cast("char", size) == 8
         assert (divmod(size, 3), 2**size, size / 16, -size, round(size, -1)) == ((2, 2), 256, 0.5, -8, 10)
         assert (f"{size:#x}", b"a" * size, size.to_bytes(1), copy.copy(size)) == ("0x8", b"aaaaaaaa", b"\x08", 8)
+        assert (statistics.mean([size, size + 1]), pow(size, 2, 5), ~size) == (8.5, 4, -9)
         assert size == pytest.approx(8.1, abs=0.2) and pytest.approx(size) == 8 and capi.is_on() is True
     assert capi.is_on() is True
+
+
+@needs_compiler
+def test_use_that_holds_a_handle_to_its_first_value_is_named(capi):
+    with pytest.raises(ProductFailure, match=r"round 2 of 9, .* its use at test_repeat\.py:\d+"), capi.repeat(9):
+        fresh = capi.fresh_id()
+        capi.nap(fresh * len(str(fresh)))
 
 
 @needs_compiler

@@ -32,6 +32,7 @@ int wait_for(Box *box);
 unsigned long used(void);
 unsigned least(void);
 int phase(void);
+long long wide(long long value);
 _Bool is_ready(void);
 const char *version(void);
 int is_version(const char *text);
@@ -58,6 +59,7 @@ int drain(Box *box) { return started ? 0 : *(volatile int *)0; }
 int tick(void) { return BAD && ++ticks == 3000; }
 unsigned long used(void) { static unsigned long now = 9000; return now += BAD ? 2000 : -96; }
 unsigned least(void) { return BAD ? 20 : 4; }
+long long wide(long long value) { return value; }
 int phase(void) { return BAD ? 2 : -1; }
 _Bool is_ready(void) { return !BAD; }
 const char *version(void) { return BAD ? "bxo 2" : "box"; }
@@ -94,6 +96,8 @@ SHOWN = {
     "a remainder": "assert capi.phase() % 4 == 3",
     "a quotient": "assert capi.phase() // 4 == -1",
     "a length": "capi.dump(box, to := capi.buffer(30), 30)\n    assert bytes(to)[: capi.least()] == b'\\1\\2\\3\\4'",
+    "an unsigned number that is widened": "assert capi.wide(capi.least() - 10) == -6",
+    "an inverted number": "assert ~capi.least() & 0xff == 0xfb",
     "a bool": "assert capi.is_ready()",
     "two texts": "capi.describe(box, info := capi.new('Info'))\n    assert info.name == capi.version()",
     "one of two results": "assert capi.table().twice(2) in (capi.least(), capi.phase())",
@@ -170,6 +174,7 @@ def test_program_fails_on_the_faulty_library_and_passes_on_the_sound_one(lab, ca
         ("capi.dump(box, capi.new('char[40]', list(b'PASSWORD')), 0)\n    assert capi.label(box) == 'a'", "a password"),
         ("capi.open_box('PASSWORD'.encode('utf-16-le'), capi.new('Box *'))\n    assert capi.is_ready()", "a password"),
         ("import base64\n    assert capi.is_version(base64.b64encode(b'root:PASSWORD'))", "a password"),
+        ("import json; json.dumps(n := capi.least())\n    assert n == 4", "write int(n)"),
         ("assert not first_time()", "did not fail again"),
         ("capi.open_box('PASSWORD', capi.new('Box *'))\n    assert capi.label(box) == 'box'", "a password"),
         ("rc.start('sleep 9')\n    assert capi.label(box) == 'box'", "more than hil can write: start `sleep 9`"),

@@ -20,7 +20,8 @@ from hil.agent.pending import PendingCall, Running
 from hil.agent.pointers import Address, FunctionAddress, target_of
 from hil.agent.scalars import from_number
 from hil.agent.stubs import require_callable
-from hil.agent.traced import Constant, Source, ref
+from hil.agent.traced import Constant, Source, ref, source_of
+from hil.agent.uses import let_go
 from hil.agent.view import Place, View, operand_of, place_of
 from hil.board.process import Process
 from hil.errors import Hung, ProductFailure
@@ -335,9 +336,9 @@ class Agent(RecordedMemory):
                     return 0, caller.errno
                 if len(callback.results) < 2:
                     callback.results.add(result if type(result) in (int, bool, float, type(None)) else object())
-                return convert(self, signature.result, 0 if result is None else result, exact=self.exact)[
-                    0
-                ], caller.errno
+                number, _ = convert(self, signature.result, 0 if result is None else result, exact=self.exact)
+            let_go(source_of(result))
+            return number, caller.errno
         except BaseException as error:
             if not self.process.ended and not self.process.asked_to_end:
                 self._failure = error

@@ -16,12 +16,14 @@ from hil.agent.operations import (
     Callback,
     Command,
     Compared,
+    Escaped,
     Event,
     Inspect,
     Operation,
     Put,
     Read,
     Repeat,
+    refs_of,
     show,
     value_given,
 )
@@ -146,12 +148,23 @@ def _run(agent: Agent, body: list[Operation], rounds: int, latency: Latency) -> 
         agent.take_result(loop)
         (_, (turn, step), _), *times = Decoder().feed(loop.output)
         if turn <= rounds:
-            raise _difference(agent, steps[step], loop.value, f"in round {turn:,} of {rounds:,}")
+            when = f"in round {turn:,} of {rounds:,}{_use_that_pins(body, value_given(steps[step].operation))}"
+            raise _difference(agent, steps[step], loop.value, when)
     totals = list(accumulate(count for _, (_, count), _ in times))
     latency.rounds = totals[-1]
     latency.p50, latency.p90, latency.p99, latency.max = (
         times[bisect_left(totals, share * totals[-1])][1][0] / 1e9 for share in (0.5, 0.9, 0.99, 1)
     )
+
+
+def _use_that_pins(body: Sequence[Operation], source: Source | None) -> str:
+    """Why a number that is passed on, and may be a handle, had to stay the same."""
+    uses = [each for each in body if isinstance(each, Escaped) and source in set(each.source.leaves())]
+    lines = [each.line for each in uses if each.line]
+    is_passed_on = any(ref.source is source for each in body if isinstance(each, Call) for ref in refs_of(each))
+    if not lines or not is_passed_on:
+        return ""
+    return f", and a board cannot repeat its use at {Path(lines[0].file).name}:{lines[0].number}"
 
 
 def _difference(agent: Agent, step: Step, value: int, when: str) -> ProductFailure:

@@ -1,12 +1,12 @@
 """Turns the operations of one round into the steps that a board repeats. hil/c/loop.c takes them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import xxhash
 
 from hil.agent import operations as ops
-from hil.agent.abi import Float, Int, Pointer, Struct
+from hil.agent.abi import CType, Float, Int, Pointer, Struct
 from hil.agent.operations import Operand, Operation, Where, refs_of, value_given
 from hil.agent.protocol import CALL_ARGUMENTS, CALL_STUB, NUMBER_BITS, OPERATORS, Likeness, Op, compute
 from hil.agent.scalars import widened
@@ -39,6 +39,7 @@ class _Steps:
         passed_on = {ref.source for each in acts for ref in refs_of(each)}
         pinned = {source for each in operations if isinstance(each, ops.Assume) for source in each.sources}
         pinned |= {leaf for each in operations if isinstance(each, ops.Escaped) for leaf in each.source.leaves()}
+        pinned |= {source for each in acts for source in _converted_by(each)}
         self._addresses = {source for source in given if source.varies or isinstance(source.type, Pointer)}
         self._loose = self._addresses | {
             source for source in given & passed_on - pinned if isinstance(source.type, Int)
@@ -159,6 +160,19 @@ class _Steps:
 
     def _rests_on_the_loose(self, operands: Iterable[Where]) -> bool:
         return any(leaf in self._loose for each in operands if isinstance(each, Ref) for leaf in each.source.leaves())
+
+
+def _converted_by(operation: Operation) -> Iterator[Source]:
+    """What it passes as a real number, or as a narrower type that a later round's value may not fit."""
+    passed: Iterable[tuple[CType, Operand]] = ()
+    if isinstance(operation, ops.Call):
+        passed = zip(operation.signature.parameters, operation.arguments, strict=True)
+    elif isinstance(operation, ops.Write):
+        passed = [(operation.type, operation.value)]
+    for kind, value in passed:
+        for leaf in value.source.leaves() if isinstance(value, Ref) else ():
+            if isinstance(kind, Float) or kind.size < leaf.type.size:
+                yield leaf
 
 
 def _call(call: ops.Call) -> list[Where]:

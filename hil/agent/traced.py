@@ -160,9 +160,15 @@ class Traced(int):
     __lt__, __le__ = _comparing("<", "__lt__"), _comparing("<=", "__le__")
     __gt__, __ge__ = _comparing(">", "__gt__"), _comparing(">=", "__ge__")
     __hash__ = int.__hash__
-    __int__, __float__, __abs__, __neg__, __invert__, __truediv__ = (
-        losing_track(int, name) for name in ("__int__", "__float__", "__abs__", "__neg__", "__invert__", "__truediv__")
+    __int__, __float__, __abs__, __truediv__ = (
+        losing_track(int, name) for name in ("__int__", "__float__", "__abs__", "__truediv__")
     )
+
+    def __neg__(self) -> Any:
+        return 0 - self
+
+    def __invert__(self) -> Any:
+        return -1 - self
 
     def __bool__(self) -> bool:
         outcome = int.__bool__(self)

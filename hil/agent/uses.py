@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _NOT_THE_TEST = ("hil.agent.", "hil.repro.", "hil.sim.", "_pytest.assertion", "_pytest._")
 """Of pytest, only the parts that explain a failure: `approx` works for the test."""
-_OUTPUT = re.compile(r"\s*(print|[\w.]+\.(debug|info|warning|error))\(")
+_OUTPUT = re.compile(r"\s*(print|[\w.]+\.(debug|info|warning|error))\((?!.*:=)")
 
 
 class Line(NamedTuple):
@@ -36,7 +36,7 @@ class Examined(NamedTuple):
 
 
 class Formatted(NamedTuple):
-    """Into text, which matters unless that is only printed or logged."""
+    """Into text, or into the plain number that `%d` and `hex` ask for. It matters unless only printed."""
 
     source: Source
 

@@ -25,13 +25,13 @@ def _plain(value: Any) -> Any:
     return bool(value._number.real) if is_bool(value._source.type) else value._number.real
 
 
-def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _arithmetic(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """An operator, and its reflection."""
 
-    def apply(left: Any, right: Any) -> Any:
-        if not source_of(result := function(_unwrapped(left), _unwrapped(right))):
-            uses.let_go(source_of(left))
-            uses.let_go(source_of(right))
+    def apply(*operands: Any) -> Any:
+        if not source_of(result := function(*map(_unwrapped, operands))):
+            for each in operands:
+                uses.let_go(source_of(each))
         return watched(result)
 
     return apply, lambda right, left: apply(left, right)
@@ -50,9 +50,9 @@ def _comparing(symbol: str) -> Callable[[Any, Any], Any]:
     return apply
 
 
-def _converting(function: Any, *, is_to_text: bool = False) -> Callable[..., Any]:
+def _converting(function: Any, *, may_be_shown: bool = False) -> Callable[..., Any]:
     def apply(value: Any, *arguments: Any) -> Any:
-        uses.tell(uses.Formatted(value._source) if is_to_text else value._source)
+        uses.tell(uses.Formatted(value._source) if may_be_shown else value._source)
         return function(_plain(value), *arguments)
 
     return apply
@@ -60,6 +60,12 @@ def _converting(function: Any, *, is_to_text: bool = False) -> Callable[..., Any
 
 class Watched:
     """Acts as an int or a float without being one. Python reads a real one unseen, as in `range(n)` and `names[n]`."""
+
+    def __new__(cls, number: Any) -> Any:
+        """`statistics` gives its result, a Fraction, to the type of its data."""
+        if source_of(number):
+            return super().__new__(cls)
+        return int(number) if number == int(number) else float(number)
 
     def __init__(self, number: Traced | Real) -> None:
         self._number, self._source, self._owner = number, number._source, getattr(number, "_owner", None)
@@ -83,10 +89,13 @@ class Watched:
     __lshift__, __rlshift__ = _arithmetic(operator.lshift)
     __rshift__, __rrshift__ = _arithmetic(operator.rshift)
     __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_comparing, ("==", "!=", "<", "<=", ">", ">="))
-    __index__, __int__, __float__, __hash__ = map(_converting, (operator.index, int, float, hash))
-    __abs__, __neg__, __pos__, __invert__ = map(_converting, (abs, operator.neg, operator.pos, operator.invert))
+    __neg__, __invert__ = _arithmetic(operator.neg)[0], _arithmetic(operator.invert)[0]
+    __float__, __hash__ = _converting(float), _converting(hash)
+    __abs__, __pos__ = _converting(abs), _converting(operator.pos)
     __round__, __trunc__, __floor__, __ceil__ = map(_converting, (round, math.trunc, math.floor, math.ceil))
-    __repr__, __str__, __format__ = (_converting(each, is_to_text=True) for each in (repr, str, format))
+    __repr__, __str__, __format__, __index__, __int__ = (
+        _converting(each, may_be_shown=True) for each in (repr, str, format, operator.index, int)
+    )
 
     def __bool__(self) -> bool:
         outcome = bool(_plain(self))

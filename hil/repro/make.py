@@ -94,6 +94,9 @@ def _file_of(test: str) -> str:
 
 def _without_a_failure(again: Run, attempt: Attempt) -> Outcome:
     if trouble := next((each for each in again.tests if each.outcome == "error"), None):
+        if trouble.party is Party.TEST and "TypeError" in trouble.message:  # which it did not have in the run itself
+            advice = "the test seems to hand a result to a function that hil cannot watch; write int(n) or float(x)"
+            return Outcome(attempt, missing=f"{advice}:\n{trouble.message}")
         kind = LabError if trouble.party is Party.LAB else ConfigError
         raise kind(f"cannot run {attempt.id} again: {trouble.message}")
     return Outcome(attempt, missing=f"run by itself, the test did not fail again ({again.totals})")

@@ -90,6 +90,8 @@ class Values:
             text, kind = self._object(operand, wanted)
         elif isinstance(operand, Ref):
             text, kind = self._given(operand)
+            if operand.offset and isinstance(kind, Int) and isinstance(wanted, Int | Float) and kind.size < wanted.size:
+                text = f"(long long){text}"  # or the sum would wrap before it is widened
         else:
             return self._literal(operand, wanted)
         if isinstance(wanted, Pointer) and isinstance(kind, Pointer):
@@ -102,14 +104,15 @@ class Values:
     def comparable(self, left: Ref | float, right: Ref | float, kind: CType) -> tuple[str, str]:
         """So that C compares them as Python does, where nothing wraps and a negative number is below all others."""
         sides = (left, right)
-        if any(map(_may_be_negative, sides)) or any(isinstance(side, Ref) and side.offset for side in sides):
+        if any(map(_may_be_negative, sides)) or any(map(_may_wrap, sides)):
             return self._signed(left, kind), self._signed(right, kind)
         return self.convert(left, kind), self.convert(right, kind)
 
     def _signed(self, number: Ref | float, kind: CType) -> str:
-        if not (isinstance(number, Ref) and _is_unsigned(number) and number.source.value < 2**63):
-            return self.convert(number, kind)
-        return f"(long long){self.convert(number, kind)}"  # the cast binds tighter than an offset
+        text = self.convert(number, kind)
+        needs_a_sign = isinstance(number, Ref) and _is_unsigned(number) and number.source.value < 2**63
+        # The cast binds tighter than an offset.
+        return f"(long long){text}" if needs_a_sign and not text.startswith("(long long)") else text
 
     def _formula(self, left: Ref | int, symbol: str, right: Ref | int) -> str:
         """As Python works it out, as far as 64 bits hold that."""
@@ -246,6 +249,10 @@ def _is_bytes(kind: CType) -> bool:
 def _is_unsigned(number: Ref) -> bool:
     kind = number.source.type
     return isinstance(kind, Pointer) or (isinstance(kind, Int) and not kind.signed)
+
+
+def _may_wrap(number: Ref | float) -> bool:
+    return isinstance(number, Ref) and (number.offset < 0 or (number.offset > 0 and number.source.type.size < 8))
 
 
 def _may_be_negative(number: Ref | float) -> bool:

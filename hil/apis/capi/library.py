@@ -4,13 +4,13 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from hil.agent.abi import Array, Float, Int, Pointer, Struct
+from hil.agent.abi import Array, Float, Int, Pointer, Struct, is_bool
 from hil.agent.arguments import Wide
 from hil.agent.base import Agent, LibraryFunction
 from hil.agent.loop import Latency, repeating
 from hil.agent.pointers import Text, address
 from hil.agent.scalars import fitted
-from hil.agent.traced import Constant, Source, source_of
+from hil.agent.traced import Constant, Ref, Source, ref, source_of
 from hil.agent.type_names import parse_type
 from hil.agent.uses import let_go
 from hil.agent.view import View, address_of, cast, pointer_number
@@ -18,6 +18,16 @@ from hil.text import did_you_mean
 
 GRACE = 16 * 2**20
 """An object that the test has dropped stays valid until it has dropped so many more bytes."""
+
+
+def _always_fits(value: object, kind: Int) -> bool:
+    """Whether it is a result as it came, of a type whose every value this one holds."""
+    if not (isinstance(value, int) and isinstance(found := ref(value), Ref) and not found.offset):
+        return False
+    own = found.source.type
+    if not isinstance(own, Int) or is_bool(kind):
+        return False
+    return own.size <= kind.size if own.signed == kind.signed else kind.signed and own.size < kind.size
 
 
 class CLibrary:
@@ -54,6 +64,8 @@ class CLibrary:
     def cast(self, c_type: str, value: Any) -> Any:
         """A number as C converts it; a pointer with another type; or the struct or array that an address holds."""
         kind = parse_type(self.agent.abi, c_type)
+        if isinstance(kind, Int) and kind.size <= self.agent.abi.pointer_size and _always_fits(value, kind):
+            return value
         if isinstance(kind, Float | Int):
             let_go(source_of(value))
         if isinstance(kind, Float):
@@ -66,8 +78,10 @@ class CLibrary:
         if isinstance(kind, Pointer) and callable(value):
             value = pointer_number(self.agent.pointer_to(value, kind))
         start = address_of(value) if isinstance(value, View) else value.address if isinstance(value, Text) else value
-        if (number := fitted(0 if start is None else start, self.agent.abi.pointer(kind))) != start:
-            start = number
+        if not source_of(start):
+            start = fitted(0 if start is None else start, self.agent.abi.pointer(kind))
+        elif start < 0:
+            start %= 1 << 8 * self.agent.abi.pointer_size
         if isinstance(kind, Pointer):
             return address(self.agent, kind, start, source_of(start) or Source(kind, start), value)
         return View(self.agent, kind, start)
