@@ -3,6 +3,7 @@
 import copy
 import operator
 import statistics
+from dataclasses import make_dataclass
 
 import pytest
 
@@ -29,6 +30,8 @@ void *place(void);
 int size(void);
 _Bool is_on(void);
 double halve(double value);
+long long large(void);
+void ignore(long long value);
 int ask(int (*source)(void));
 void emit(void (*to)(int));
 """
@@ -51,24 +54,23 @@ void stamp(char *to, int bad_round) { to[0] += 1; to[5] = ++calls == bad_round; 
 int nap(int microseconds) { return usleep(microseconds); }
 void poll_status(Status *status) { status->ready = 1; status->sequence++; status->offset -= 2; }
 void *place(void) { return (char *)0x100000 + 64 * made++ + (++calls == 37); }
+long long large(void) { return ++calls == 37 ? 0x100000005 : 5; }
+void ignore(long long value) {}
 double halve(double value) { return value / 2; }
 int ask(int (*source)(void)) { return source(); }
 _Bool is_on(void) { return 1; }
 int size(void) { return ++calls == 37 ? 0 : 8; }
 void emit(void (*to)(int)) { to(++calls == 37 ? 9 : 1); }
 """
+FUNCTIONS = """count turns_at make unmake fresh_id check_id stamp nap poll_status place size emit is_on halve ask large
+ignore"""
 
 
 @pytest.fixture
 def capi(lab):
     with calling(
         lab,
-        sdk_of(
-            HEADER,
-            SOURCE,
-            "count turns_at make unmake fresh_id check_id stamp nap poll_status place size emit is_on halve ask",
-            "-g",
-        ),
+        sdk_of(HEADER, SOURCE, FUNCTIONS, "-g"),
     ) as library:
         yield library
 
@@ -82,7 +84,9 @@ def test_every_round_is_made_with_its_own_handles_and_fresh_memory(capi):
         capi.unmake(thing)
         fresh = capi.fresh_id()
         assert capi.check_id(capi.cast("int", fresh) + 1) == 0
-        print(f"printing {fresh} does not hold it to its first value", hex(fresh))
+        print(
+            f"printing {fresh} does not hold it to its first value", hex(fresh), make_dataclass("Opened", ["id"])(fresh)
+        )
         capi.stamp(buffer := capi.buffer(8), 0)
         assert bytes(buffer)[0] == 1
     assert capi.count() == 40_000 and latency.rounds == 19_999
@@ -137,6 +141,7 @@ def test_memory_that_differs_is_wrong_data(capi):
         lambda capi: capi.new("double", capi.size()).value == 8 and capi.nap(0) == 0,
         lambda capi: capi.halve(capi.size()) == 4,
         lambda capi: capi.nap(n := capi.size()) == 0 and capi.ask(lambda: n) == 8,
+        lambda capi: capi.ignore(n := capi.large()) is None and n << 32 < 2**40,
         lambda capi: capi.emit((seen := []).append) or seen == [1],
     ],
 )
@@ -179,6 +184,12 @@ def test_use_that_holds_a_handle_to_its_first_value_is_named(capi):
 def test_what_a_board_cannot_repeat_is_the_tests_mistake(capi):
     with pytest.raises(ValueError, match="cannot repeat, as with int"), capi.repeat(5):
         capi.unmake(int(capi.make("a")))
+    with capi.repeat(5):
+        capi.ignore(fresh := capi.fresh_id())
+    for late_use in (lambda: fresh + 1 < 3, lambda: capi.ignore(fresh)):
+        with pytest.raises(ValueError, match="from the first round"):
+            late_use()
+    assert f"{fresh}" == "1"
     with pytest.raises(ValueError, match="at least one call"), capi.repeat(5):
         capi.new("int")
     with pytest.raises(ValueError, match="whole number"), capi.repeat(0):

@@ -98,6 +98,7 @@ SHOWN = {
     "a length": "capi.dump(box, to := capi.buffer(30), 30)\n    assert bytes(to)[: capi.least()] == b'\\1\\2\\3\\4'",
     "an unsigned number that is widened": "assert capi.wide(capi.least() - 10) == -6",
     "an inverted number": "assert ~capi.least() & 0xff == 0xfb",
+    "a product beyond 64 bits": "assert capi.wide(2**62) * capi.is_ready() * 4 > 1",
     "a bool": "assert capi.is_ready()",
     "two texts": "capi.describe(box, info := capi.new('Info'))\n    assert info.name == capi.version()",
     "one of two results": "assert capi.table().twice(2) in (capi.least(), capi.phase())",

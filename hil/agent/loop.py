@@ -31,7 +31,7 @@ from hil.agent.pending import Running
 from hil.agent.pointers import Address
 from hil.agent.protocol import Likeness
 from hil.agent.scalars import from_number
-from hil.agent.steps import Step, steps_of
+from hil.agent.steps import Step, Steps
 from hil.agent.traced import Ref, Source, source_of
 from hil.agent.uses import let_go, watching
 from hil.agent.view import View, address_of
@@ -135,7 +135,8 @@ def _require_repeatable(agent: Agent, body: list[Operation]) -> None:
 
 
 def _run(agent: Agent, body: list[Operation], rounds: int, latency: Latency) -> None:
-    if len(steps := steps_of(body)) > MOST_STEPS:
+    plan = Steps(body)
+    if len(steps := plan.steps) > MOST_STEPS:
         raise ValueError(f"the block has {len(steps):,} steps, and a board repeats at most {MOST_STEPS:,}")
     loop = Loop(agent.caller.lane, steps, rounds)
     timeout = max(each.timeout or agent.context.call_timeout for each in body if isinstance(each, Call))
@@ -150,6 +151,8 @@ def _run(agent: Agent, body: list[Operation], rounds: int, latency: Latency) -> 
         if turn <= rounds:
             when = f"in round {turn:,} of {rounds:,}{_use_that_pins(body, value_given(steps[step].operation))}"
             raise _difference(agent, steps[step], loop.value, when)
+    for source in plan.loose:
+        source.is_outdated = True
     totals = list(accumulate(count for _, (_, count), _ in times))
     latency.rounds = totals[-1]
     latency.p50, latency.p90, latency.p99, latency.max = (

@@ -24,11 +24,7 @@ class Step:
     blob: bytes = b""
 
 
-def steps_of(operations: Sequence[Operation]) -> list[Step]:
-    return _Steps(operations).steps
-
-
-class _Steps:
+class Steps:
     """Each value must be what it was in the first round, but for the loose ones: pointers, and numbers that are
     passed on. The board works with those as the test did, and repeats each comparison that they are in.
     """
@@ -40,10 +36,10 @@ class _Steps:
         pinned = {source for each in operations if isinstance(each, ops.Assume) for source in each.sources}
         pinned |= {leaf for each in operations if isinstance(each, ops.Escaped) for leaf in each.source.leaves()}
         pinned |= {source for each in acts for source in _converted_by(each)}
+        comparisons = [each.comparison for each in operations if isinstance(each, ops.Compared)]
+        pinned |= {leaf for each in comparisons for side in (each.left, each.right) for leaf in _may_overflow(side)}
         self._addresses = {source for source in given if source.varies or isinstance(source.type, Pointer)}
-        self._loose = self._addresses | {
-            source for source in given & passed_on - pinned if isinstance(source.type, Int)
-        }
+        self.loose = self._addresses | {source for source in given & passed_on - pinned if isinstance(source.type, Int)}
         self._first_addresses = {source.value for source in self._addresses if source.value >= _LOWEST_ADDRESS}
         self._drafts: list[tuple[Op, Sequence[Where], bytes, Operation, Source | None]] = []
         self._computed: set[Source] = set()
@@ -124,7 +120,7 @@ class _Steps:
         if source and not source.varies:
             likeness = Likeness.SAME_NULLNESS if isinstance(source.type, Pointer) else Likeness.SAME_SIGN
             self._add(
-                Op.EXPECT, [likeness if source in self._loose else Likeness.SAME, widened(source.type, source.value)]
+                Op.EXPECT, [likeness if source in self.loose else Likeness.SAME, widened(source.type, source.value)]
             )
 
     def _peek(self, address: Where, size: int) -> Ref:
@@ -159,7 +155,7 @@ class _Steps:
         self._drafts.append((op, operands, blob, self._operation, gives))
 
     def _rests_on_the_loose(self, operands: Iterable[Where]) -> bool:
-        return any(leaf in self._loose for each in operands if isinstance(each, Ref) for leaf in each.source.leaves())
+        return any(leaf in self.loose for each in operands if isinstance(each, Ref) for leaf in each.source.leaves())
 
 
 def _converted_by(operation: Operation) -> Iterator[Source]:
@@ -173,6 +169,16 @@ def _converted_by(operation: Operation) -> Iterator[Source]:
         for leaf in value.source.leaves() if isinstance(value, Ref) else ():
             if isinstance(kind, Float) or kind.size < leaf.type.size:
                 yield leaf
+
+
+def _may_overflow(number: Where) -> Iterator[Source]:
+    """The 64-bit values that it multiplies. A later round's product may need more bits than a board has."""
+    if isinstance(number, Ref) and number.source.formula:
+        left, symbol, right = number.source.formula
+        if symbol in ("*", "<<"):
+            yield from (leaf for leaf in number.source.leaves() if leaf.type.size == 8)
+        else:
+            yield from (*_may_overflow(left), *_may_overflow(right))
 
 
 def _call(call: ops.Call) -> list[Where]:

@@ -69,7 +69,7 @@ def tell(use: Use | Formatted) -> None:
         use.source.is_unaccounted_for = False
     if not isinstance(use, Formatted):
         watchers[0](use, line)
-    elif module != "logging" and not _OUTPUT.match(linecache.getline(*line)):
+    elif not (module == "logging" or user.f_code.co_name == "__repr__" or _OUTPUT.match(linecache.getline(*line))):
         watchers[0](use.source, line)
 
 

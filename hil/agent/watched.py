@@ -25,6 +25,16 @@ def _plain(value: Any) -> Any:
     return bool(value._number.real) if is_bool(value._source.type) else value._number.real
 
 
+def _current(value: Any) -> Any:
+    """As `_plain`, for a use on which a verdict may rest."""
+    if type(value) is Watched and any(leaf.is_outdated for leaf in value._source.leaves()):
+        raise ValueError(
+            f"{_plain(value)} is from the first round of a repeat, and later rounds were free to give another number; "
+            "check it and use it inside the block"
+        )
+    return _plain(value)
+
+
 def _arithmetic(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """An operator, and its reflection."""
 
@@ -39,7 +49,7 @@ def _arithmetic(function: Callable[..., Any]) -> tuple[Callable[..., Any], Calla
 
 def _comparing(symbol: str) -> Callable[[Any, Any], Any]:
     def apply(left: Any, right: Any) -> Any:
-        outcome = OPERATORS[symbol](_plain(left), _plain(right))
+        outcome = OPERATORS[symbol](_current(left), _current(right))
         if isinstance(left, int) and isinstance(right, int):
             uses.tell(uses.Comparison(ref(left), symbol, ref(right), bool(outcome)))
         else:
@@ -53,7 +63,7 @@ def _comparing(symbol: str) -> Callable[[Any, Any], Any]:
 def _converting(function: Any, *, may_be_shown: bool = False) -> Callable[..., Any]:
     def apply(value: Any, *arguments: Any) -> Any:
         uses.tell(uses.Formatted(value._source) if may_be_shown else value._source)
-        return function(_plain(value), *arguments)
+        return function(_plain(value) if function in (repr, str, format) else _current(value), *arguments)
 
     return apply
 
@@ -98,7 +108,7 @@ class Watched:
     )
 
     def __bool__(self) -> bool:
-        outcome = bool(_plain(self))
+        outcome = bool(_current(self))
         is_whole = isinstance(self._number, int)
         uses.tell(uses.Comparison(ref(self._number), "!=", 0, outcome) if is_whole else uses.Examined(self._source))  # type: ignore[arg-type]
         return outcome

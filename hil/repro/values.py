@@ -33,6 +33,7 @@ class Values:
     def __init__(self, files: Files, statements: list[Statement]) -> None:
         self._files, self._statements = files, statements
         self._numbers = itertools.count()
+        self._known_to_fit: set[str] = set()
         self.blocks: dict[Source, Block] = {}
         self.expressions: dict[Source, str] = {}
         self.callbacks: dict[Callback, str] = {}
@@ -117,6 +118,8 @@ class Values:
     def _formula(self, left: Ref | int, symbol: str, right: Ref | int) -> str:
         """As Python works it out, as far as 64 bits hold that."""
         sides = (left, right)
+        if symbol in ("+", "-", "*", "<<") and any(map(_rests_on_64_bits, sides)):
+            self._assume_that_it_fits(left, symbol, right)
         is_huge = any(isinstance(side, Ref) and _is_unsigned(side) and side.source.type.size == 8 for side in sides)
         if is_huge and not any(map(_may_be_negative, sides)):  # all 64 bits may count, and only the result has a sign
             one, other = (_operand(self.convert(side, WORKED_OUT)) for side in sides)
@@ -126,6 +129,13 @@ class Values:
             return f"{'floor_divide' if symbol == '/' else 'floor_modulo'}({one}, {other})"
         may_overflow = symbol in ("+", "-", "*", "<<") and not one.startswith("(long long)")
         return f"({'(long long)' if may_overflow else ''}{one} {symbol} {other})"
+
+    def _assume_that_it_fits(self, left: Ref | int, symbol: str, right: Ref | int) -> None:
+        one, other = (_operand(self.convert(side, WORKED_OUT)) for side in (left, right))
+        rough = f"(double){one} * (1ULL << {other})" if symbol == "<<" else f"(double){one} {symbol} {other}"
+        if rough not in self._known_to_fit:
+            self._known_to_fit.add(rough)
+            self._statements.append(Statement(f"ASSUME({rough} > -9e18 && {rough} < 9e18);"))
 
     def _literal(self, value: float | None, wanted: CType) -> str:
         if isinstance(value, Constant):
@@ -249,6 +259,12 @@ def _is_bytes(kind: CType) -> bool:
 def _is_unsigned(number: Ref) -> bool:
     kind = number.source.type
     return isinstance(kind, Pointer) or (isinstance(kind, Int) and not kind.signed)
+
+
+def _rests_on_64_bits(number: Ref | int) -> bool:
+    """Addresses aside, which are never that far apart."""
+    leaves = number.source.leaves() if isinstance(number, Ref) else ()
+    return any(isinstance(leaf.type, Int) and leaf.type.size == 8 and not leaf.varies for leaf in leaves)
 
 
 def _may_wrap(number: Ref | float) -> bool:
