@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 import linecache
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeGuard
 
 if TYPE_CHECKING:
     from hil.agent.traced import Ref, Source
 
 _NOT_THE_TEST = ("hil.agent.", "hil.repro.", "hil.sim.", "_pytest.assertion", "_pytest._")
 """Of pytest, only the parts that explain a failure: `approx` works for the test."""
-_OUTPUT = re.compile(r"\s*(print|[\w.]+\.(debug|info|warning|error))\((?!.*:=)")
+_OUTPUT = ("print", "debug", "info", "warning", "error")
 
 
 class Line(NamedTuple):
@@ -69,10 +70,27 @@ def tell(use: Use | Formatted) -> None:
         use.source.is_unaccounted_for = False
     if not isinstance(use, Formatted):
         watchers[0](use, line)
-    elif not (module == "logging" or user.f_code.co_name == "__repr__" or _OUTPUT.match(linecache.getline(*line))):
+    elif not (module == "logging" or user.f_code.co_name == "__repr__" or line.number in _lines_of_output(line.file)):
         watchers[0](use.source, line)
 
 
 def let_go(source: Source | None) -> None:
     if source and watchers:
         watchers[0](source, None)
+
+
+@cache
+def _lines_of_output(file: str) -> set[int]:
+    """Those of the statements that only print or log."""
+    try:
+        statements = [node for node in ast.walk(ast.parse("".join(linecache.getlines(file)))) if _is_output(node)]
+    except SyntaxError:  # it has been edited meanwhile
+        return set()
+    return {number for each in statements for number in range(each.lineno, (each.end_lineno or each.lineno) + 1)}
+
+
+def _is_output(node: ast.AST) -> TypeGuard[ast.Expr]:
+    if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)):
+        return False
+    keeps_something = any(isinstance(inner, ast.NamedExpr) for inner in ast.walk(node))
+    return ast.unparse(node.value.func).rpartition(".")[2] in _OUTPUT and not keeps_something
