@@ -31,7 +31,9 @@ def test_suite_over_serial(start_rig, sdk, options):
     expect_full_pass(rig, rig.write(rig.bench(sdk)), "--via", "serial")
 
 
-@pytest.mark.parametrize("noise", [NOISE[:2], NOISE[2:]], ids=["printk", "corrupt"])
+@pytest.mark.parametrize(
+    "noise", [pytest.param(NOISE[:2], marks=pytest.mark.extended), NOISE[2:]], ids=["printk", "corrupt"]
+)
 def test_noise_gives_no_wrong_result(start_rig, noise):
     rig = start_rig(*noise)
     with hil.connect(rig.write(rig.bench(None) | {"sdk": {"cc": "gcc"}}), via="serial") as bench:

@@ -56,6 +56,7 @@ def test_two_benches_side_by_side_and_spread(start_rig, sdk):
     assert [rig.leftovers() for rig in rigs.values()] == [[], []]
 
 
+@pytest.mark.extended
 def test_certificate_is_resumed_after_an_interruption_and_verifies(start_rig, sdk):
     rig = start_rig("--eps", 2)
     bench = rig.bench(sdk)

@@ -3,6 +3,8 @@
 from functools import partial
 from pathlib import Path
 
+import pytest
+
 from tests.conftest import AFTERWARDS, messages, outcomes, run_hil, run_tests
 from tests.rig.backtraces import expect_backtraces
 from tests.support.library import own_sdk
@@ -16,13 +18,21 @@ def write_bench(vm, sdk=None, **entries):
     vm.write(vm.bench(None, power=True, **PATIENT | entries) | {"sdk": sdk or {"cc": ARM}}, Path("boards.yaml"))
 
 
-def test_whole_suite(start_vm, tmp_path):
+@pytest.mark.parametrize(
+    ("tests", "at_least"),
+    [
+        (["cascade/test_flow.py", "cascade/test_inference.py", "cascade/test_linklist.py"], 30),
+        pytest.param([], 241, marks=pytest.mark.extended),
+    ],
+    ids=["part", "whole"],
+)
+def test_cascade_suite(start_vm, tmp_path, tests, at_least):
     vm = start_vm()
     boards = vm.write(vm.bench(build_sdk(tmp_path / "sdk", "--cc", ARM), ARM, power=True, **PATIENT))
 
-    done = run_hil("run", "--boards", boards, "--out", "out", timeout=900)
+    done = run_hil("run", *tests, "--boards", boards, "--out", "out", timeout=900)
 
-    assert done.returncode == 0 and outcomes("out").count("passed") > 240, done.output
+    assert done.returncode == 0 and outcomes("out").count("passed") >= at_least, done.output
 
 
 def test_kernel_is_read_over_ssh_alone_and_told_from_programs(start_vm):
