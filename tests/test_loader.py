@@ -117,8 +117,9 @@ def test_restart_that_no_step_asks_for_is_no_success(lab, words, error):
     def restart_instead(data):
         if b"written" not in data:
             return data
+        board.console.prints(f"\r\n{words}\r\n")  # first, or the next boot's banner may overtake it
         board.reboot()
-        return f"\r\n{words}\r\n".encode()
+        return b""
 
     board.console.damage = restart_instead
     with pytest.raises(hil.LabError, match=error):
