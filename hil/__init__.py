@@ -1,15 +1,10 @@
 """Hardware-in-the-loop tests for C APIs on embedded boards."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from os import PathLike
 
 from hil.errors import CommandTimeout, ConfigError, LabError, LinkLost, ProductFailure, Unsupported, WrongData
-
-if TYPE_CHECKING:
-    from os import PathLike
-
-    from hil.bench.base import Bench
+lazy from hil.bench.base import Bench  # pytest imports this module at every start
+lazy from hil.bench.choose import Wanted, open_bench
 
 __version__ = "0.3.0"
 __all__ = [
@@ -35,7 +30,4 @@ def connect(
     With no `bench`, `via` or `build`, on a machine that has never reached a listed bench and reaches none now, the
     result is simulated: see `Bench.simulated`.
     """
-    # pytest imports this module at every start, so the libraries behind a bench load only here.
-    from hil.bench.choose import Wanted, open_bench
-
     return open_bench(Wanted(boards, bench, via, build=build))

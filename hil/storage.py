@@ -43,7 +43,7 @@ def home_folder() -> Path:
 def user_name() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # the uid has no entry in /etc/passwd
+    except KeyError, OSError:  # the uid has no entry in /etc/passwd
         return f"uid{os.getuid()}"
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 from urllib.parse import quote
+lazy from difflib import get_close_matches
 
 HIDDEN = "***"
 LONGEST_MESSAGE = 20_000
@@ -106,8 +107,6 @@ def last_lines(text: str, count: int = 10) -> str:
 
 def did_you_mean(word: str, choices: list[str]) -> str:
     """A remedy for a name that is not one of `choices`."""
-    from difflib import get_close_matches
-
     by_lower_case = {choice.lower(): choice for choice in choices}
     if near := get_close_matches(word.lower(), by_lower_case, n=1):
         return f"did you mean '{by_lower_case[near[0]]}'?"

@@ -11,7 +11,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - run: make run ARGS="--sim --out results"
       - uses: actions/upload-artifact@v4
         if: always()

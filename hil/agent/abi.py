@@ -1,15 +1,11 @@
 """C types, constants and prototypes, as one compiler lays them out."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from hil.errors import ProductFailure
-
-Item = TypeVar("Item")
 
 
 class MissingFromSdk(ProductFailure):
@@ -192,7 +188,7 @@ class Interface:
     """NAME=VALUE, for the adapter."""
 
 
-def _find(known: Mapping[str, Item], name: str, complaint: str) -> Item:
+def _find[Item](known: Mapping[str, Item], name: str, complaint: str) -> Item:
     try:
         return known[name]
     except KeyError:

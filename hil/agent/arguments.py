@@ -1,7 +1,5 @@
 """Python values as the arguments of a C call."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike, fspath

@@ -52,7 +52,7 @@ class Caller:
 class LibraryFunction:
     """Call it, or pass it as a function pointer."""
 
-    agent: "Agent"
+    agent: Agent
     name: str
 
     def __call__(self, *arguments: object, timeout: float | None = None) -> Any:
@@ -328,7 +328,7 @@ class Agent(RecordedMemory):
         caller.lane, caller.inside, caller.output, caller.errno = lane, callback, None, errno
         try:
             with self.context.journal.muted():
-                arguments = list(map(self._callback_argument, signature.parameters, numbers))
+                arguments = list(map(self._callback_argument, signature.parameters, numbers, strict=False))
                 if caller.on_callback:
                     caller.on_callback(callback, arguments)
                 result = callback.function(*arguments)

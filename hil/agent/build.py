@@ -18,6 +18,7 @@ from hil.agent.type_names import BUILT_IN
 from hil.errors import ConfigError
 from hil.storage import file_hash, replacing
 from hil.toolchain import C_SOURCES, PROBE_FLAGS, Toolchain
+lazy from hil.agent.symbols import find_symbols
 
 _GENERATORS = [Path(__file__), *(Path(str(module.__file__)) for module in (constants, link, stubs))]
 _CONSTANTS = "constants.json"
@@ -73,8 +74,6 @@ class AgentBuild:
         return self._toolchain.cached("stubs", [self.headers.expanded, source, C_SOURCES / "agent.h"], build)
 
     def symbols(self, frames: Sequence[Frame]) -> dict[Frame, list[Symbol]]:
-        from hil.agent.symbols import find_symbols
-
         return find_symbols(self._copies_of, self._toolchain.tool("addr2line"), frames)
 
     def export(self, folder: Path) -> None:

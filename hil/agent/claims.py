@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
 
 from hil.agent.operations import Call, Where
 from hil.agent.traced import Ref, Source
@@ -10,7 +9,6 @@ from hil.board.process import Process
 from hil.errors import ProductFailure
 
 OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
-Failure = TypeVar("Failure", bound=ProductFailure)
 
 
 @dataclass(frozen=True)
@@ -88,18 +86,18 @@ class Declares:
 
 @dataclass(frozen=True)
 class AnyOf:
-    claims: Sequence["Claim"]
+    claims: Sequence[Claim]
 
 
-Claim: TypeAlias = Returns | OneOf | Compares | Holds | Near | Steady | Alike | Declares | AnyOf
+type Claim = Returns | OneOf | Compares | Holds | Near | Steady | Alike | Declares | AnyOf
 
 
-def claiming(failure: Failure, claim: Claim | None) -> Failure:
+def claiming[Failure: ProductFailure](failure: Failure, claim: Claim | None) -> Failure:
     failure.claim = claim
     return failure
 
 
-def wrong_result(
+def wrong_result[Failure: ProductFailure](
     kind: type[Failure], call: Call, expected: str, allowed: Sequence[int] = (0,), *, needs_a_reason: bool = False
 ) -> Failure:
     return claiming(kind(mismatch(call, expected)), OneOf(Ref(call.gives), allowed, needs_a_reason))

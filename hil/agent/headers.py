@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 from hil.agent.abi import Interface
 from hil.toolchain import CompileError, Toolchain
@@ -14,7 +13,6 @@ REMEDY = "list the folders of the SDK's headers in sdk.include, and what they ne
 _FILE_MARKER = re.compile(r'^# \d+ "([^"]+)".*$', re.MULTILINE)
 _PROBE_LINE = re.compile(r"^hil-probe:(\d+):", re.MULTILINE)
 _ATTRIBUTE = re.compile(r"__attribute__\s*\(\((?:[^()]|\([^()]*\))*\)\)")
-Result = TypeVar("Result")
 
 
 class SdkHeaders:
@@ -60,7 +58,7 @@ class SdkHeaders:
             alias for alias, name in re.findall(r"(?m)^#define (\w+) (\w+)$", self.expanded) if name in static
         }
 
-    def with_what_compiles(
+    def with_what_compiles[Result](
         self, source: Path, lines: Sequence[str], run: Callable[[], Result], prelude: str = ""
     ) -> Result:
         """Write the headers and these lines to `source`, less each line that makes `run` fail."""

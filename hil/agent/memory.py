@@ -128,7 +128,7 @@ class RecordedMemory(Memory):
     def values(self, views: Sequence[View]) -> list[Any]:
         """Read several scalars in one round trip."""
         places = [place_of(view) for view in views]
-        return list(map(self._value, places, self._read_many([(at.address, at.size) for at in places])))
+        return list(map(self._value, places, self._read_many([(at.address, at.size) for at in places]), strict=True))
 
     def write(self, address: int, data: bytes) -> None:
         self._changing(Store(self.process, ref(address), data := bytes(data)), len(data))

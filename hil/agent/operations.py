@@ -1,12 +1,10 @@
 """All that a test does to a process, as data. Messages, Allure, C programs and loops on a board are made from it."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from hil.agent.abi import CType, Function, Int
 from hil.agent.pattern import Pattern
@@ -17,7 +15,7 @@ from hil.text import HIDDEN, begins_a_secret
 
 SHOWN_FIELDS = 10
 _SHOWN_TEXT = 200
-Where: TypeAlias = Ref | int
+type Where = Ref | int
 """An address: an offset from a block or from a value that a call gave, or else a bare number."""
 
 
@@ -41,7 +39,7 @@ class Callback:
     """Whether it has made a call or written to memory."""
 
 
-Operand: TypeAlias = int | float | Ref | Object | Callback | None
+type Operand = int | float | Ref | Object | Callback | None
 
 
 @dataclass(slots=True, eq=False)
@@ -154,7 +152,7 @@ class Call(Operation):
 
     def __str__(self) -> str:
         kinds = self.signature.parameters
-        return f"{self.function}({', '.join(map(show_as, kinds, self.arguments))})"
+        return f"{self.function}({', '.join(map(show_as, kinds, self.arguments, strict=False))})"
 
 
 @dataclass(slots=True, eq=False)

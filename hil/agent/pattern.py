@@ -14,11 +14,11 @@ class Pattern:
     parts: tuple[bytes, ...]
 
     @classmethod
-    def solid(cls, byte: int) -> "Pattern":
+    def solid(cls, byte: int) -> Pattern:
         return cls((bytes([byte]),))
 
     @classmethod
-    def noise(cls, seed: object) -> "Pattern":
+    def noise(cls, seed: object) -> Pattern:
         return cls(tuple(hashlib.shake_128(f"{seed} {period}".encode()).digest(period) for period in _PERIODS))
 
     @lru_cache(maxsize=8)  # noqa: B019 - a pattern is a few bytes

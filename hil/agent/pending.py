@@ -1,19 +1,15 @@
 """A call between its start and its result."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hil.agent.abi import Struct
 from hil.agent.claims import Returns
 from hil.agent.operations import Call
 from hil.agent.scalars import from_number
-
-if TYPE_CHECKING:
-    from hil.agent.base import Agent
+lazy from hil.agent.base import Agent
 
 
 class Awaited:

@@ -1,7 +1,5 @@
 """Pointers that a library hands out. Each is a number or a string, and also leads to what it points to."""
 
-from __future__ import annotations
-
 from typing import Any, Protocol
 
 from hil.agent import uses

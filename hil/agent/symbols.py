@@ -45,11 +45,11 @@ def _look_up(copy: Path, frames: list[Frame], addr2line: str | None) -> dict[Fra
             if len(strange) == len(frames) or any(frame.found is not Found.GUESSED for frame in strange):
                 return {}
             has_lines, functions = elf.has_dwarf_info(strict=True), _functions(elf)
-            is_arm = elf["e_machine"] == "EM_ARM"
-    except (OSError, ELFError):
+            address_mask = _address_mask(elf)
+    except OSError, ELFError:
         return {}
-    # A return address is just after its call. On ARM its lowest bit only says which instruction set that is.
-    addresses = [(frame.offset & ~is_arm) - (frame.found is not Found.COUNTER) for frame in frames]
+    # A return address is just after its call.
+    addresses = [(frame.offset & address_mask) - (frame.found is not Found.COUNTER) for frame in frames]
     lines = _lines(addr2line, copy, addresses) if addr2line and has_lines else {}
     found, starts = {}, {start for start, _, _ in functions}
     for frame, address in zip(frames, addresses, strict=True):
@@ -60,6 +60,11 @@ def _look_up(copy: Path, frames: list[Frame], addr2line: str | None) -> dict[Fra
         ):  # a pointer to a function, and no return into one
             found[frame] = []
     return found
+
+
+def _address_mask(elf: ELFFile) -> int:
+    """On ARM the lowest bit of a code address only says which instruction set is there."""
+    return ~1 if elf["e_machine"] == "EM_ARM" else ~0
 
 
 def _has_the_code(elf: ELFFile, frame: Frame) -> bool:
@@ -74,9 +79,9 @@ def _has_the_code(elf: ELFFile, frame: Frame) -> bool:
 def _functions(elf: ELFFile) -> list[tuple[int, int, str]]:
     """The start, end and name of each, in order. addr2line would give a stripped one its neighbour's name."""
     table = elf.get_section_by_name(".symtab") or elf.get_section_by_name(".dynsym")
-    thumb = elf["e_machine"] == "EM_ARM"
+    mask = _address_mask(elf)
     return sorted(
-        (symbol["st_value"] & ~thumb, (symbol["st_value"] & ~thumb) + symbol["st_size"], symbol.name)
+        (symbol["st_value"] & mask, (symbol["st_value"] & mask) + symbol["st_size"], symbol.name)
         for symbol in (table.iter_symbols() if isinstance(table, SymbolTableSection) else ())
         if symbol["st_info"]["type"] == "STT_FUNC" and symbol["st_size"]
     )

@@ -1,12 +1,10 @@
 """Numbers, text and bytes that know which operation gave them, so that a record can be run again elsewhere."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import MethodDescriptorType
-from typing import Any, NamedTuple, SupportsIndex, TypeVar
+from typing import Any, NamedTuple, SupportsIndex
 
 from hil.agent import uses
 from hil.agent.abi import CType, Int
@@ -17,8 +15,6 @@ _QUESTIONS = ("__eq__", "__ne__", "__contains__", "startswith", "endswith", "isd
 _FORMATS = ("__repr__", "__str__", "__format__")
 _SEQUENCE_OPERATORS = ("__len__", "__iter__", "__getitem__", "__hash__", "__add__")
 _DEEPEST_FORMULA = 5
-
-Kind = TypeVar("Kind")
 
 
 @dataclass(slots=True, eq=False)
@@ -87,7 +83,7 @@ def losing_track(kind: type, name: str, use: Callable[[Source], Any] | None = No
     return apply
 
 
-def telling_of_each_use(kind: type[Kind]) -> type[Kind]:
+def telling_of_each_use[Kind](kind: type[Kind]) -> type[Kind]:
     """For a subclass of str or bytes: each method that it has not defined itself loses track."""
     base = kind.__bases__[0]
     public = [
@@ -210,7 +206,7 @@ class Data(bytes):
         return bytes, (bytes(memoryview(self)),)
 
 
-def traced(kind: type[Kind], value: object, source: Source, owner: object = None) -> Kind:
+def traced[Kind](kind: type[Kind], value: object, source: Source, owner: object = None) -> Kind:
     made = kind(value)  # type: ignore[call-arg]
     vars(made).update(_source=source, _owner=owner)
     return made

@@ -1,17 +1,14 @@
 """What a test does with the values that it gets. A loop on a board and a C program must do the same, or say so."""
 
-from __future__ import annotations
-
 import ast
 import inspect
 import linecache
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeGuard
+from typing import NamedTuple, TypeGuard
 
-if TYPE_CHECKING:
-    from hil.agent.traced import Ref, Source
+lazy from hil.agent.traced import Ref, Source
 
 _NOT_THE_TEST = ("hil.agent.", "hil.repro.", "hil.sim.", "_pytest.assertion", "_pytest._")
 """Of pytest, only the parts that explain a failure: `approx` works for the test."""
@@ -42,7 +39,7 @@ class Formatted(NamedTuple):
     source: Source
 
 
-Use: TypeAlias = "Comparison | Examined | Source"
+type Use = "Comparison | Examined | Source"
 """A bare Source is a value that has left hil's sight, as through `int`."""
 Watcher = Callable[[Use, Line | None], object]
 """There is no line if hil's own code has let the value go."""

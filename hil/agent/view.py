@@ -1,7 +1,5 @@
 """A C object in another process's memory. Only the fields that are touched cross the link."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

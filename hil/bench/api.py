@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hil.agent.effects import Effect
 from hil.bench.base import ApiOnBench, Bench
@@ -14,10 +13,8 @@ from hil.errors import ConfigError
 from hil.registry import api_entries
 from hil.sim.mutant import Mutant
 from hil.text import did_you_mean
-
-if TYPE_CHECKING:
-    from hil.sim.native.sdk import NativeSdk
-    from hil.sim.native.server import Admit
+lazy from hil.sim.native.sdk import NativeSdk
+lazy from hil.sim.native.server import Admit
 
 BUNDLED_SUITES = Path(__file__).parent.parent / "suites"
 
@@ -77,13 +74,11 @@ class Api(ApiOnBench):
     def simulate(self, settings: Mapping[str, int]) -> SimBench:
         """`settings` has a value for each of `sim_settings`."""
 
-    def native_sdk(self) -> "NativeSdk":
+    def native_sdk(self) -> NativeSdk:
         """The headers and libraries that `hil sim sdk` writes."""
-        from hil.sim.native.sdk import NativeSdk
-
         return NativeSdk()
 
-    def serve_natively(self, bench: SimBench) -> "Admit":
+    def serve_natively(self, bench: SimBench) -> Admit:
         """Make a simulated bench ready for real programs."""
         return lambda _process, _function: True
 

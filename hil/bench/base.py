@@ -65,15 +65,15 @@ class ApiOnBench(ABC):
     def check(self, config: BenchConfig) -> None:  # noqa: B027
         """Raise ConfigError if a bench cannot serve this API as it is written."""
 
-    def first_call(self, bench: "Bench", board: Board) -> None:  # noqa: B027
+    def first_call(self, bench: Bench, board: Board) -> None:  # noqa: B027
         """Before any test, do what every user of the API does first. Raise ConfigError for a missing tool."""
 
-    def product_files(self, bench: "Bench") -> list[str]:
+    def product_files(self, bench: Bench) -> list[str]:
         """Files on the RC that tell one version of the product from another, besides its libraries."""
         return []
 
     @abstractmethod
-    def session(self, bench: "Bench") -> AbstractContextManager[object]:
+    def session(self, bench: Bench) -> AbstractContextManager[object]:
         """What the fixture of this name gives one test, from a clean state."""
 
 

@@ -8,6 +8,7 @@ from hil.bench import identity
 from hil.bench.hardware import Hardware
 from hil.board.real import RealBoard
 from hil.errors import ConfigError, Hung, ProductFailure
+lazy from hil.bench.libraries import loaded_by, require_deployed, require_no_other_copy
 
 _NO_RETURN = "it did not return"  # the witness has seen why, and the next attempt answers for it
 
@@ -47,11 +48,9 @@ def headers(bench: Hardware) -> str:
 
 def libraries(bench: Hardware, board: RealBoard, found: dict[str, str]) -> str:
     """Load them, and resolve every symbol at once. Their checksums are added to `found`."""
-    from hil.bench.libraries import loaded_by, require_deployed, require_no_other_copy
-
     try:
         agent = bench.start_agent(board, "check", "export LD_BIND_NOW=1;")
-    except (Crashed, Hung):
+    except Crashed, Hung:
         return _NO_RETURN
     with agent.process:
         loaded = loaded_by(agent, board.agent_path)
@@ -69,7 +68,7 @@ def first_call(bench: Hardware, board: RealBoard, uptime: float) -> str:
     while True:
         try:
             bench.api.first_call(bench, board)
-        except (Crashed, Hung):
+        except Crashed, Hung:
             return _NO_RETURN
         except MissingFromSdk as missing:  # the tests that need it will say so
             return str(missing)

@@ -2,16 +2,14 @@
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from hil.bench.api import find_api
 from hil.bench.base import Bench, Purpose, tell
 from hil.config.load import Lab, load_lab
 from hil.config.schema import DEFAULT_API
 from hil.errors import ConfigError, LabError
-
-if TYPE_CHECKING:
-    from hil.bench.real import RealBench
+lazy from hil.bench import presence
+lazy from hil.bench.real import RealBench
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class Wanted:
     build: str | os.PathLike[str] | None = None
 
 
-def choose(wanted: Wanted) -> "RealBench | str":
+def choose(wanted: Wanted) -> RealBench | str:
     """A bench, not yet connected; or why the simulator is to be used."""
     if wanted.via not in (None, "ssh", "serial"):
         raise ConfigError(f"via is '{wanted.via}'", "use ssh or serial")
@@ -45,8 +43,6 @@ def choose(wanted: Wanted) -> "RealBench | str":
         if may_fall_back:
             return reason
         raise ConfigError(reason, "`hil init` writes an example; --boards names another file")
-    from hil.bench.real import RealBench
-
     if wanted.bench or (len(lab.benches) == 1 and not may_fall_back):
         return RealBench(lab, wanted.bench or next(iter(lab.benches)), wanted.via)
     if not (candidates := _candidates(lab)):
@@ -81,8 +77,6 @@ def open_bench(wanted: Wanted) -> Bench:
 
 def _candidates(lab: Lab) -> list[str]:
     """Those that are wholly there; or else partly; or else dark, but known to this machine."""
-    from hil.bench import presence
-
     known = [name for name in lab.benches if presence.was_reached(lab, name)]
     if known and len(lab.benches) == 1:
         return known

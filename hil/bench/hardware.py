@@ -2,7 +2,6 @@
 
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import xxhash
 
@@ -21,9 +20,7 @@ from hil.config.validate import validate
 from hil.errors import ConfigError, Unsupported
 from hil.text import did_you_mean
 from hil.toolchain import Toolchain
-
-if TYPE_CHECKING:
-    from hil.agent.build import AgentBuild
+lazy from hil.agent.build import AgentBuild
 
 
 class Hardware(Bench):
@@ -61,9 +58,7 @@ class Hardware(Bench):
         return bool(self.toolchain and self.api.interface(self.config))
 
     @cached_property
-    def agent_build(self) -> "AgentBuild":
-        from hil.agent.build import AgentBuild
-
+    def agent_build(self) -> AgentBuild:
         self.lab.require_build(self.name, within=("sdk",))
         if not self.toolchain:
             raise Unsupported(f"the bench {self.name} has no SDK", "add sdk:, with cc, include and lib")

@@ -1,19 +1,14 @@
 """What exactly a run tested."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from hil.board.base import SIMULATOR_MARK
 from hil.config.schema import BenchConfig
 from hil.storage import file_hash
 from hil.text import clean
-
-if TYPE_CHECKING:  # a simulated run needs no transport
-    from hil.board.real import RealBoard
+lazy from hil.board.real import RealBoard
 
 SIMULATED_KEY = "simulated"
 

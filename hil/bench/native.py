@@ -32,7 +32,7 @@ class NativeSimulation:
             write_sdk(out, toolchain, bench.abi, self._api.native_sdk(), bench.files, bench.tree)
 
     @contextmanager
-    def serving(self, path: str | None = None) -> Iterator["Serving"]:
+    def serving(self, path: str | None = None) -> Iterator[Serving]:
         with (
             tempfile.TemporaryDirectory(dir="/tmp") as short,  # a socket's path has about 100 bytes at most
             self._api.sim_bench(self._settings) as bench,

@@ -93,7 +93,7 @@ class Place:
         offered = BoardConfig.model_validate({"role": board.role, "labgrid": self._config, **found})
         return board.model_copy(update={key: getattr(offered, key) for key in found if not getattr(board, key)})
 
-    def _run(self, action: str) -> "subprocess.CompletedProcess[str]":
+    def _run(self, action: str) -> subprocess.CompletedProcess[str]:
         try:
             return subprocess.run(
                 [*self._client, action], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_TIMEOUT
@@ -103,6 +103,6 @@ class Place:
                 f"labgrid did not answer within {_TIMEOUT} s", "check its coordinator", board=self._board
             ) from None
 
-    def _failure(self, done: "subprocess.CompletedProcess[str]") -> LabError:
+    def _failure(self, done: subprocess.CompletedProcess[str]) -> LabError:
         cause = f"labgrid cannot provide the place {self._config.place}:\n{last_lines(done.stderr, 3)}"
         return LabError(cause, "check it with `labgrid-client places`", board=self._board)

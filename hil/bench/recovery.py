@@ -37,7 +37,7 @@ def _reconnect(watches: Sequence[BoardWatch]) -> bool:
             return
         try:
             watch.rejoin(patient=not was_waited_for)
-        except (LinkLost, KernelPanic):
+        except LinkLost, KernelPanic:
             if not watch.board.config.power:
                 raise
             down.append(watch)

@@ -8,6 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from shlex import quote
 
+lazy from elftools.common.exceptions import ELFError
+lazy from elftools.elf.elffile import ELFFile
+
 from hil.errors import ConfigError
 from hil.text import last_lines
 from hil.transport.base import Completed
@@ -63,9 +66,6 @@ def why_it_does_not_start(
 
 
 def _needs(program: Path) -> tuple[str, str | None]:
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.elffile import ELFFile
-
     try:
         elf = ELFFile(io.BytesIO(program.read_bytes()))
     except ELFError:

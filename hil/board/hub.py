@@ -27,7 +27,7 @@ class Job:
     """One process. With a channel, it also exchanges messages with the host."""
 
     def __init__(
-        self, hub: "Hub", number: int, stdout: Sink, stderr: Sink, on_exit: Callable[[int], None] | None
+        self, hub: Hub, number: int, stdout: Sink, stderr: Sink, on_exit: Callable[[int], None] | None
     ) -> None:
         self.hub, self.number = hub, number
         self.pid: int | None = None

@@ -34,6 +34,8 @@ from hil.transport.console_login import LoaderCheck
 from hil.transport.kernel_log import ConsoleLog, KernelLog
 from hil.transport.loader import Loader
 from hil.transport.marks import end_earlier_runs, new_tag
+lazy from hil.transport.console_shell import ConsoleShell
+lazy from hil.transport.ssh import SshShell
 
 _IDLE = 0.25
 _SHUTDOWN_TIME = 10.0  # during which a login may fail in any way
@@ -174,8 +176,6 @@ class LinkedBoard(Board):
 
     def boot_id_on_console(self, timeout: float) -> str | None:
         """Log in there just to ask. For a board that is otherwise reached over SSH."""
-        from hil.transport.console_shell import ConsoleShell
-
         self.open_console()
         assert self.console
         shell = ConsoleShell(self.console, self.config, timeout)
@@ -344,14 +344,10 @@ class LinkedBoard(Board):
         if not self.config.has_login:
             raise Unsupported("this board has no login", "give it ssh or serial", board=self.name)
         if self.via == "ssh" and self.config.ssh:
-            from hil.transport.ssh import SshShell
-
             with suppress(LabError):  # a run insists on it; a script may do without
                 self.open_console()
             return SshShell(self.name, self.config, self.config.ssh, timeout, is_reflashed=self.is_reflashed)
         self.open_console()
         if self.via == "serial" and self.console:
-            from hil.transport.console_shell import ConsoleShell
-
             return ConsoleShell(self.console, self.config, timeout)
         raise ConfigError(f"has no {self.via} entry", "add one, or leave out --via", board=self.name)

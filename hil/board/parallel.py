@@ -3,13 +3,11 @@
 import threading
 import time
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
-Item = TypeVar("Item")
 _TIME_TO_END = 0.3
 
 
-def on_each(
+def on_each[Item](
     items: Iterable[Item], action: Callable[[Item], object], on_interrupt: Callable[[], object] | None = None
 ) -> None:
     """The first error is raised when all have finished. `on_interrupt` tells the actions to end."""

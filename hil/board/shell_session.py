@@ -22,7 +22,7 @@ from hil.transport.marks import JOB_AND_SESSION, UNOWNED, signal_marked
 class ShellProcess(Process):
     """Its output and status go to files, which the host polls."""
 
-    def __init__(self, session: "ShellSession", command: str, name: str, folder: str, mark: str, log: Log) -> None:
+    def __init__(self, session: ShellSession, command: str, name: str, folder: str, mark: str, log: Log) -> None:
         super().__init__(session.board, name, log, Clock())
         self._session, self._mark, self._files, self._read = session, mark, quote(f"{folder}/{mark}"), 0
         self._ended_at: float | None = None

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self, TextIO
 
+lazy from tqdm import tqdm
+
 from hil.board.base import Executable, Source
 from hil.errors import LabError
 
@@ -84,8 +86,6 @@ class Progress:
         elif time.monotonic() < self._next_at:
             return
         elif self._stream.isatty():
-            from tqdm import tqdm
-
             self._bar = tqdm(
                 desc=self._label,
                 total=self._total,

@@ -21,7 +21,7 @@ def read_private_key(path: Path) -> Ed25519PrivateKey:
     try:
         if isinstance(key := load(data, passphrase), Ed25519PrivateKey):
             return key
-    except (ValueError, TypeError, UnsupportedAlgorithm):
+    except ValueError, TypeError, UnsupportedAlgorithm:
         pass
     raise ConfigError(
         f"cannot read a private Ed25519 key from {path}", f"{_MAKE_ONE}; put a passphrase in {PASSPHRASE}"
@@ -34,7 +34,7 @@ def read_public_key(path: Path) -> Ed25519PublicKey:
     try:
         if isinstance(key := load(data), Ed25519PublicKey):
             return key
-    except (ValueError, UnsupportedAlgorithm):
+    except ValueError, UnsupportedAlgorithm:
         pass
     raise ConfigError(f"cannot read a public Ed25519 key from {path}", "name the signer's .pub file")
 

@@ -27,6 +27,7 @@ from hil.runner.side_by_side import run_each
 from hil.storage import write_text
 from hil.text import clean, printable
 from hil.verdict.parties import Party, combined, exit_code
+lazy from hil.repro.nights import make_for_night
 
 KNOWN_FAILURES = "known-failures.yaml"
 
@@ -106,8 +107,6 @@ def _write_summary(added: Mapping[str, tuple[Run, Night]], latest: Path, night: 
 
 def _add_reproducers(added: Mapping[str, tuple[Run, Night]], night: Path, boards: Path | None, deadline: float) -> None:
     """Nothing that happens here changes the night's verdict."""
-    from hil.repro.nights import make_for_night
-
     with suppress(KeyboardInterrupt, OSError):
         for name, (run, each) in added.items():
             each.reproducers = make_for_night(

@@ -6,6 +6,8 @@ from pathlib import Path
 from hil.results.compare import compare_runs
 from hil.results.digest import as_markdown, as_text
 from hil.results.model import RESULTS_FILE, read_run
+lazy from hil.results.allure_report import build_allure
+lazy from hil.results.folder import write_derived_files
 
 
 def compare(options: Namespace) -> int:
@@ -16,9 +18,6 @@ def compare(options: Namespace) -> int:
 
 
 def report(options: Namespace) -> int:
-    from hil.results.allure_report import build_allure
-    from hil.results.folder import write_derived_files
-
     given: Path = options.run.parent if options.run.name == RESULTS_FILE else options.run
     inner = [] if (given / RESULTS_FILE).exists() else sorted(path.parent for path in given.glob(f"*/{RESULTS_FILE}"))
     for folder in inner or [given]:

@@ -9,6 +9,7 @@ from hil.results.folder import new_folder
 from hil.run_request import RunRequest
 from hil.runner import in_process
 from hil.verdict.parties import combined
+lazy from hil.runner.side_by_side import run_each
 
 
 def request_of(options: Namespace) -> RunRequest:
@@ -26,8 +27,6 @@ def run(options: Namespace) -> int:
             lab.take(name)
     if options.spread or len(request.bench) < 2:
         return in_process.run(request).exit_code
-    from hil.runner.side_by_side import run_each
-
     in_process.paths_of(request.tests)  # a wrong name is told once
     folder = new_folder(request.out)
     results = run_each({name: replace(request, bench=(name,), out=folder / name) for name in request.bench})

@@ -23,7 +23,7 @@ Location = tuple[str | int, ...]
 @dataclass
 class _Node:
     line: int
-    value: "str | list[_Node] | dict[str, _Node]"
+    value: str | list[_Node] | dict[str, _Node]
     plain: bool = False
     weight: int = 1
 
@@ -54,7 +54,7 @@ def read_document(path: Path) -> Document:
         root = _Composer(path).compose(content)
     except MarkedYAMLError as error:
         raise _syntax_error(path, content, error) from None  # the original quotes a line, which may hold a password
-    except (YAMLError, UnicodeError):
+    except YAMLError, UnicodeError:
         raise ConfigError(f"{path} is not UTF-8 text, or holds a control character", "save it as UTF-8") from None
     document.data = _plain(root, (), document) if root else None
     return document

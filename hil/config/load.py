@@ -71,7 +71,7 @@ class Lab:
     def depends_on_build(self, bench: str) -> bool:
         return any(location[:2] == ("benches", bench) for location in self.uses_build)
 
-    def with_build(self, other: Build) -> "Lab":
+    def with_build(self, other: Build) -> Lab:
         return _filled(Lab(self.document, other))
 
     def describe(self, name: str) -> str:

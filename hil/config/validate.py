@@ -1,6 +1,6 @@
 """Check a document against a schema, and explain a mismatch in the user's terms."""
 
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -9,10 +9,8 @@ from hil.config.document import QUOTE_IT, Document, Location
 from hil.errors import ConfigError
 from hil.text import did_you_mean
 
-Model = TypeVar("Model", bound=BaseModel)
 
-
-def validate(schema: type[Model], data: object, document: Document, at: Location = ()) -> Model:
+def validate[Model: BaseModel](schema: type[Model], data: object, document: Document, at: Location = ()) -> Model:
     try:
         return schema.model_validate(data, context=document.path.absolute().parent)
     except ValidationError as invalid:

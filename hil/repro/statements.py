@@ -23,7 +23,7 @@ def number(value: int) -> str:
 class Statement:
     text: str
     declares: str = ""
-    body: tuple["Statement", ...] = ()
+    body: tuple[Statement, ...] = ()
     """Of a loop or an `if`, whose head is `text`."""
 
     @property

@@ -244,7 +244,7 @@ _CHAR = Int("char", 1, signed=True)
 
 def callback_head(name: str, signature: Function, parameters: Sequence[str]) -> str:
     spellings = [c_text.spelling_of(kind) or "void *" for kind in (signature.result, *signature.parameters)]
-    declared = ", ".join(map(c_text.declaration, spellings[1:], parameters)) or "void"
+    declared = ", ".join(map(c_text.declaration, spellings[1:], parameters, strict=False)) or "void"
     return f"static {c_text.declaration(spellings[0], name)}({declared})"
 
 

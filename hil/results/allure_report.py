@@ -46,7 +46,7 @@ def _allure() -> list[str]:
     raise ConfigError("Allure 2 was not found, or does not run", _INSTALL)
 
 
-def _run(command: list[str]) -> "subprocess.CompletedProcess[str]":
+def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
             command,

@@ -10,6 +10,7 @@ from hil.results.allure import write_run_files
 from hil.results.junit import junit_xml
 from hil.results.model import RESULTS_FILE, Attempt, Run
 from hil.storage import is_lack_of_space, replacing, write_text
+lazy from hil.results.html import write_report
 
 DEFAULT_PARENT = Path("hil-results")
 ALLURE, LOGS = "allure-results", "logs"
@@ -88,8 +89,6 @@ class RunWriter:
 
 def write_derived_files(folder: Path, run: Run) -> None:
     """All that follows from results.json."""
-    from hil.results.html import write_report  # the template engine is not needed before this
-
     write_text(folder / "junit.xml", junit_xml(run))
     write_run_files(folder / ALLURE, run)
     write_report(folder, run)

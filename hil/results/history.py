@@ -10,7 +10,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
@@ -33,7 +32,6 @@ _SCHEMA = (
 )
 
 Trends = dict[str, list[float]]
-Row = TypeVar("Row")
 
 
 class _LastVerdict(Attempt):
@@ -166,7 +164,7 @@ class History:
                 trends.setdefault(name, []).append(value)
         return trends
 
-    def _parse(self, kind: TypeAdapter[Row], text: str) -> Row | None:
+    def _parse[Row](self, kind: TypeAdapter[Row], text: str) -> Row | None:
         try:
             return kind.validate_json(text)
         except ValidationError:

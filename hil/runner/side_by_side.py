@@ -41,7 +41,7 @@ def run_each(
     return {name: _result(request, statuses[name]) for name, request in requests.items()}
 
 
-def _start(request: RunRequest, descriptors: list[int], errors_only: bool) -> "subprocess.Popen[bytes]":
+def _start(request: RunRequest, descriptors: list[int], errors_only: bool) -> subprocess.Popen[bytes]:
     child = subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
         stdin=subprocess.PIPE,
@@ -55,7 +55,7 @@ def _start(request: RunRequest, descriptors: list[int], errors_only: bool) -> "s
     return child
 
 
-def _end(children: "list[subprocess.Popen[bytes]]") -> None:
+def _end(children: list[subprocess.Popen[bytes]]) -> None:
     for child in children:
         child.send_signal(signal.SIGTERM)
     for child in children:
@@ -64,7 +64,7 @@ def _end(children: "list[subprocess.Popen[bytes]]") -> None:
         child.kill()
 
 
-def _echo(name: str, child: "subprocess.Popen[bytes]") -> None:
+def _echo(name: str, child: subprocess.Popen[bytes]) -> None:
     for line in child.stdout or child.stderr or ():
         if line.strip():
             print(f"[{name}] {line.decode(errors='replace')}", end="", flush=True)

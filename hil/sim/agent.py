@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
 
 import xxhash
 
@@ -19,8 +18,6 @@ from hil.errors import Hung, LabError, Unsupported
 from hil.sim.loop import SimLoop
 from hil.sim.memory import PAGE, Fault
 from hil.sim.process import Blocked, SimProcess
-
-Result = TypeVar("Result")
 
 
 class SimAgent(Agent):
@@ -109,7 +106,7 @@ class SimAgent(Agent):
             return self._crashed_in(self._loop[0], self._loop[1].turn, self._loop[1].step)
         return super()._where_it_ended()
 
-    def _inside(self, action: Callable[..., Result], *arguments: object) -> Result:
+    def _inside[Result](self, action: Callable[..., Result], *arguments: object) -> Result:
         process = self._process
         with process.clock.turn:
             if process.running:

@@ -1,21 +1,17 @@
 """A simulated process, and the calls that it makes into a simulated library."""
 
-from __future__ import annotations
-
 import itertools
 import posixpath
 import signal as signals
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hil.agent.abi import Function, Pointer, Struct
 from hil.agent.scalars import from_number, to_number
 from hil.agent.view import View, pointer_number
 from hil.board.process import Process, Signal
 from hil.sim.memory import AddressSpace, Fault, Mapping, ProcessMemory
-
-if TYPE_CHECKING:
-    from hil.sim.board import SimBoard
+lazy from hil.sim.board import SimBoard
 
 _pids = itertools.count(100)
 

@@ -59,7 +59,7 @@ class Console:
         self._closed.set()
         self._reader.join(15)
 
-    def claim(self, listener: Listener | None = None) -> "Claim":
+    def claim(self, listener: Listener | None = None) -> Claim:
         """Take the console from its owner. `listener` then gets what arrives, and nothing at each tick."""
         with self.changed:
             self.owner = Claim(self, listener or self.take_text)

@@ -35,7 +35,7 @@ def exists(config: SerialConfig, timeout: float) -> bool:
     try:
         if is_on_a_server(config):
             socket.create_connection(_address(config.port), timeout).close()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return True
 

@@ -105,9 +105,7 @@ class SshShell:
             if not channel.status_event.wait(timeout) or not self._transports[-1].is_active():
                 raise self._lost("it does not answer")
 
-    def _follow(
-        self, channel: paramiko.Channel, streams: tuple["_Marked", "_Marked"], deadline: float
-    ) -> Iterator[None]:
+    def _follow(self, channel: paramiko.Channel, streams: tuple[_Marked, _Marked], deadline: float) -> Iterator[None]:
         with selectors.DefaultSelector() as selector:
             selector.register(channel, selectors.EVENT_READ)
             while any(stream.last is None for stream in streams):

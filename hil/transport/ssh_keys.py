@@ -44,9 +44,7 @@ class Dialogue:
         return [""] * len(questions)
 
 
-def ways_to_log_in(
-    board: str, hop: Hop, transport: paramiko.Transport, dialogue: Dialogue
-) -> Generator[Way, None, None]:
+def ways_to_log_in(board: str, hop: Hop, transport: paramiko.Transport, dialogue: Dialogue) -> Generator[Way]:
     def with_password() -> None:
         try:
             transport.auth_password(hop.user, hop.password, fallback=False)

@@ -48,7 +48,7 @@ def answers(config: SshConfig, timeout: float) -> bool:
     try:
         if not first.proxy_command:
             socket.create_connection((first.host, first.port), timeout).close()
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         return False
     return True
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from textwrap import indent
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, Protocol
 
 from hil.verdict.facts import (
     Called,
@@ -29,7 +29,6 @@ from hil.verdict.parties import Party
 Outcome = Literal["passed", "failed", "error", "skipped"]
 FailureKind = Literal["crash", "hang", "kernel"]
 """The failures that a known failure or a waiver covers only if it names them."""
-Kind = TypeVar("Kind", bound=Fact)
 
 STALL_LIMIT = 1.0
 """Seconds. A longer stall can have caused a timeout."""
@@ -159,7 +158,7 @@ class _Case:
         ]
         self._crashes = [crash for crash in self.all(Crash) if crash.by_signal or crash.board not in going_down]
 
-    def all(self, kind: type[Kind]) -> list[Kind]:
+    def all[Kind: Fact](self, kind: type[Kind]) -> list[Kind]:
         return [fact for fact in self._facts if isinstance(fact, kind)]
 
     @property

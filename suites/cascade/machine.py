@@ -105,7 +105,7 @@ def explore(cascade: Cascade, model: Model, scripts: int, steps: int) -> None:
     except _Stop as stop:
         if stop.__cause__ and not failures:
             raise stop.__cause__ from None
-    except (AssertionError, Flaky):
+    except AssertionError, Flaky:
         if not failures:
             raise
     if failures:

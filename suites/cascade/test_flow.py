@@ -70,7 +70,7 @@ def test_service_program_serves_the_client(cascade: Cascade, model: Model, optio
     try:
         cascade.services.await_ready()
         expect_client_completes(cascade, model)
-    except (ServiceLeft, ProductFailure):
+    except ServiceLeft, ProductFailure:
         # The example stops its service as soon as RunService returns, which the document allows it to do at once.
         if any(service.process and service.process.returncode == 0 for service in cascade.services.all):
             for service in cascade.services.all:

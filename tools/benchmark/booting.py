@@ -34,7 +34,7 @@ def measure(_sdk: Path, scratch: Path) -> None:
             _compare(f"a whole install{remark}", board, board.hil_installs, board.labgrid_installs, board.installs)
 
 
-def _compare(work: str, board: "Board", ours: Callable[[str], float], labgrid: Timed, bare: Timed) -> None:
+def _compare(work: str, board: Board, ours: Callable[[str], float], labgrid: Timed, bare: Timed) -> None:
     ways = {via: partial(ours, via) for via in ("ssh", "serial")}
     times = medians({**ways, "labgrid": labgrid, OWN_TIME: bare}, ROUNDS, before=partial(board.power, "off"))
     for via, label in (("ssh", "over SSH"), ("serial", "with serial alone")):

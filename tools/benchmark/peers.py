@@ -63,7 +63,7 @@ class Plain:
         self.transport = paramiko.Transport(connection)
         self.transport.connect(username=ssh["user"], password=ssh["password"])
 
-    def __enter__(self) -> "Plain":
+    def __enter__(self) -> Plain:
         return self
 
     def __exit__(self, *_: object) -> None:

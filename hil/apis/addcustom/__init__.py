@@ -11,6 +11,7 @@ from hil.bench.base import Bench
 from hil.bench.simulated import SimBench
 from hil.board.base import Board
 from hil.sim.mutant import Mutant
+lazy from hil.apis.addcustom.mutants import MUTANTS
 
 __all__ = ["API", "AddCustom"]
 
@@ -36,8 +37,6 @@ class AddCustomApi(Api):
         return simulate(self, settings)
 
     def mutants(self) -> Sequence[Mutant]:
-        from hil.apis.addcustom.mutants import MUTANTS
-
         return MUTANTS
 
     @contextmanager

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hil.agent.abi import Interface
 from hil.apis.cascade.binding import MAIN_MODEL, Cascade, Channel, open_cascade, serve_as_usual
@@ -20,10 +19,11 @@ from hil.board.base import Board
 from hil.config.schema import BenchConfig
 from hil.errors import ConfigError
 from hil.sim.mutant import Mutant
-
-if TYPE_CHECKING:
-    from hil.sim.native.sdk import NativeSdk
-    from hil.sim.native.server import Admit
+lazy from hil.apis.cascade.sim.faults import FAULTS
+lazy from hil.apis.cascade.sim.native import SDK, serve_eps
+lazy from hil.apis.cascade.sim.variations import VARIATIONS
+lazy from hil.sim.native.sdk import NativeSdk
+lazy from hil.sim.native.server import Admit
 
 __all__ = ["API", "Cascade", "CascadeError", "Channel", "Err"]
 
@@ -72,20 +72,13 @@ class CascadeApi(Api):
     def simulate(self, settings: Mapping[str, int]) -> SimBench:
         return simulate(self, settings)
 
-    def native_sdk(self) -> "NativeSdk":
-        from hil.apis.cascade.sim.native import SDK
-
+    def native_sdk(self) -> NativeSdk:
         return SDK
 
-    def serve_natively(self, bench: SimBench) -> "Admit":
-        from hil.apis.cascade.sim.native import serve_eps
-
+    def serve_natively(self, bench: SimBench) -> Admit:
         return serve_eps(bench)
 
     def mutants(self) -> Sequence[Mutant]:
-        from hil.apis.cascade.sim.faults import FAULTS
-        from hil.apis.cascade.sim.variations import VARIATIONS
-
         return FAULTS + VARIATIONS
 
     def session(self, bench: Bench) -> AbstractContextManager[Cascade]:

@@ -1,7 +1,5 @@
 """An application on the RC: the document's calls, with valid arguments unless a test says otherwise."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -323,7 +321,7 @@ class Cascade(Library):
             if self.has_device:
                 self.destroy_device()
             self.helper("MI_SYS_Exit", 0)
-        except (CascadeError, HelperError):
+        except CascadeError, HelperError:
             self.services.disturbed = True
         self.process.kill()
 

@@ -37,7 +37,7 @@ class DeviceHeap:
     def keys(self) -> set[object]:
         return set(self._held)
 
-    def allocate(self, size: int) -> "Buffer":
+    def allocate(self, size: int) -> Buffer:
         self.free_dropped()
         try:
             allocation = self._allocate(size)

@@ -12,6 +12,7 @@ from hil.bench.simulated import SimBench
 from hil.board.base import Board
 from hil.errors import ProductFailure
 from hil.sim.mutant import Mutant
+lazy from hil.apis.hccl.mutants import MUTANTS
 
 __all__ = ["API", "Hccl"]
 
@@ -41,8 +42,6 @@ class HcclApi(Api):
         return simulate(self, settings)
 
     def mutants(self) -> Sequence[Mutant]:
-        from hil.apis.hccl.mutants import MUTANTS
-
         return MUTANTS
 
     @contextmanager

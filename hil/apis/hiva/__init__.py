@@ -14,6 +14,7 @@ from hil.board.base import Board
 from hil.config.schema import BenchConfig
 from hil.sim.mutant import Mutant
 from hil.sim.native.sdk import NativeSdk
+lazy from hil.apis.hiva.mutants import MUTANTS
 
 __all__ = ["API", "Hiva"]
 _HERE = Path(__file__).parent
@@ -56,8 +57,6 @@ class HivaApi(Api):
         return NativeSdk({"HivaOpen": "hiva_sim_"}, {"open/init.h": (_HERE / "simulated.hpp").read_text(), **others})
 
     def mutants(self) -> Sequence[Mutant]:
-        from hil.apis.hiva.mutants import MUTANTS
-
         return MUTANTS
 
     def session(self, bench: Bench) -> AbstractContextManager[Hiva]:

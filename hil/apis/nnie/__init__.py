@@ -15,6 +15,7 @@ from hil.board.base import Board
 from hil.config.schema import BenchConfig
 from hil.sim.mutant import Mutant
 from hil.sim.native.sdk import NativeSdk
+lazy from hil.apis.nnie.mutants import MUTANTS
 
 __all__ = ["API", "Nnie"]
 
@@ -46,8 +47,6 @@ class NnieApi(Api):
         return NativeSdk({"nnie": "HI_MPI_SVP_", "mpi": "HI_MPI_SYS_"}, dict.fromkeys(INTERFACE.headers, ""))
 
     def mutants(self) -> Sequence[Mutant]:
-        from hil.apis.nnie.mutants import MUTANTS
-
         return MUTANTS
 
     def session(self, bench: Bench) -> AbstractContextManager[Nnie]:

@@ -43,6 +43,6 @@ def parse(content: bytes) -> tuple[int, bytes] | None:
 def scores(weights: bytes, image: bytes) -> tuple[int, ...]:
     """In fixed point. The nearer the image is to a class's weights, the higher its score."""
     rows = [weights[at : at + len(image)] for at in range(0, len(weights), len(image))]
-    nearness = [-sum(map(abs, map(operator.sub, row, image))) / 4000 for row in rows]
+    nearness = [-sum(map(abs, map(operator.sub, row, image, strict=False))) / 4000 for row in rows]
     powers = [math.exp(value - max(nearness)) for value in nearness]
     return tuple(round(ONE * power / sum(powers)) for power in powers)

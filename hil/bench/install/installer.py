@@ -103,7 +103,7 @@ class Installer:
         with_login = [board for board in noted if board.config.has_login]
         try:
             on_each(with_login, RealBoard.reach)
-        except (LinkLost, KernelPanic):
+        except LinkLost, KernelPanic:
             if len(noted) == len(plan.steps) and all(board.state.is_up or board.config.power for board in with_login):
                 self._notify("Restarting the bench, to see which build it has.")
                 with suppress(LinkLost, KernelPanic):

@@ -149,7 +149,7 @@ class Steps:
         board, config = self.board, self.board.config
         try:
             board.reach(config.boot_timeout if self._is_under_way else 0)  # it may still be writing its flash
-        except (LinkLost, KernelPanic):
+        except LinkLost, KernelPanic:
             if not config.power:
                 raise
             self._notify(f"{board.name} does not answer, so hil power-cycles it")

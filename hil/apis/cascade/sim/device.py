@@ -1,7 +1,5 @@
 """The RC's side: a device, its channels, inference and DMA."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,14 +1,9 @@
 """The hardware that the simulated boards share: their memories, and the link between them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from hil.sim.memory import DeviceMemory
-
-if TYPE_CHECKING:
-    from hil.apis.cascade.sim.service import Service
+lazy from hil.apis.cascade.sim.service import Service
 
 CONDITIONS = (
     "link_down",

@@ -1,7 +1,5 @@
 """The EP's side: a service, and its session with one RC."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from hil.apis.cascade.names import Err
