@@ -21,6 +21,7 @@ from hil.cli import main
 from hil.results.known import Listed
 from hil.results.model import read_run
 from tests.conftest import run_hil
+from tools.release import current_list
 
 KEY, OTHER_KEY = Ed25519PrivateKey.generate(), Ed25519PrivateKey.generate()
 REQUIRED = "cascade/test_linklist.py::test_every_node_is_carried_out[set-max]"
@@ -64,11 +65,10 @@ def test_every_suite_has_a_current_must_pass_list():
         assert release and release.came_with(__version__), f"{api.name}: run python -m tools.release"
 
 
-@pytest.mark.parametrize("version", ["0.2.0", "0.3.0"])
-def test_unchanged_suite_is_known_in_each_version_that_had_it(version):
-    suite = "sha256:cb738ddac1ef2f0b9a8c28097bbb09a6f29cb0fb48777b7c42793e0d58c84967"
-    release = find_release(find_api("hccl"), suite)
-    assert release.came_with(version) and not release.came_with("0.1.0")
+def test_unchanged_suite_is_known_in_each_version_that_had_it(monkeypatch):
+    monkeypatch.setattr("tools.release.__version__", "99.0.0")
+    release = current_list(find_api("hccl"))
+    assert release.came_with(__version__) and release.came_with("99.0.0") and not release.came_with("0.1.0")
 
 
 def test_must_pass_lists_of_the_first_release_are_kept():

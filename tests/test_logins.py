@@ -5,6 +5,7 @@ import re
 import shutil
 import socket
 import time
+from contextlib import suppress
 
 import pytest
 import serial
@@ -194,9 +195,10 @@ def console_server(console, greeting=b"", to_board=bytes, to_host=bytes):
         with listener, listener.accept()[0] as client, serial.Serial(str(console.port)) as port:
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             client.sendall(greeting)
-            spawn(copy, lambda _: port.read(port.in_waiting or 1), lambda data: client.sendall(to_host(data)))
-            copy(client.recv, lambda data: port.write(to_board(data)), port.cancel_read)
-            time.sleep(0.1)
+            reader = spawn(copy, lambda _: port.read(port.in_waiting or 1), lambda data: client.sendall(to_host(data)))
+            with suppress(OSError):
+                copy(client.recv, lambda data: port.write(to_board(data)), port.cancel_read)
+            reader.join(5)  # before its port is closed
 
     spawn(serve)
     return {"port": f"socket://127.0.0.1:{listener.getsockname()[1]}"}

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 from contextlib import chdir
 from pathlib import Path
 
@@ -265,6 +266,16 @@ def test_failure_that_needs_the_lab_gets_programs_and_steps(fault, test, program
 
     assert sorted(path.stem for path in Path("bug").glob("*.c")) == ["repro", *(f"service-{ep}" for ep in programs)]
     assert step in Path("bug/README.md").read_text()
+
+
+def test_error_in_hil_itself_is_named():
+    run_hil("run", "cascade/test_error_codes.py", "--fault=second-destroy-succeeds", "--out=out")
+    broken = "from hil import cli; from hil.repro import replay; replay.find_failure = None; exit(cli.main())"
+    command = [sys.executable, "-c", broken, "repro", "out", "test_destroyed_channel", "--out=bug"]
+
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+    assert done.returncode == 1 and "No program: an error in hil itself: TypeError" in done.stdout
 
 
 def test_wrong_requests_name_the_remedy():

@@ -1,11 +1,9 @@
 """The end of a program: it prints what it expected and what it got."""
 
-import re
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
-from os.path import commonprefix
+from itertools import groupby, takewhile
 
 from hil.agent.abi import CType, Float, Int, Pointer
 from hil.agent.claims import Alike, AnyOf, Claim, Compares, Declares, Holds, Near, OneOf, Returns, Steady
@@ -95,7 +93,7 @@ class Checks:
                 terms += [f"{got} == {name}" for name in names]
             words += [f"{names[0]} to {names[-1]}"] if len(names) > 2 else names
         named = [each.name for each in allowed if isinstance(each, Constant)]
-        prefix = re.sub(r"[^_]*$", "", commonprefix(named)) if len(named) == len(allowed) > 2 else ""  # noqa: RUF071 - no paths
+        prefix = _shared_prefix(named) if len(named) == len(allowed) > 2 else ""
         expected = (prefix + " or ".join(words).replace(prefix, "")).replace("\x02", "")
         return Check(" || ".join(terms) or "0", *self._report(value, expected, []))
 
@@ -217,3 +215,9 @@ def _cast(kind: CType, expression: str) -> str:
 
 def _is_unsigned_64(kind: CType) -> bool:
     return isinstance(kind, Int) and kind.size == 8 and not kind.signed
+
+
+def _shared_prefix(names: Sequence[str]) -> str:
+    """The whole words that all begin with: `E_IPU_` for `E_IPU_BUSY` and `E_IPU_BAD_ID`."""
+    columns = zip(*(name.split("_")[:-1] for name in names), strict=False)
+    return "".join(f"{words[0]}_" for words in takewhile(lambda words: len(set(words)) == 1, columns))

@@ -26,7 +26,7 @@ from hil.repro.shrink import find_program
 from hil.repro.stages import OnBoards, OnTheSimulator, Stage
 from hil.repro.trials import Trial, Trials
 from hil.results.model import Attempt
-from hil.text import printable
+from hil.text import clean, printable
 
 
 @dataclass
@@ -106,6 +106,8 @@ class Replay:
                 self.outcome.trouble, self.outcome.missing = trouble, f"it could not be tried: {trouble}"
             except ProductFailure as failure:  # as when a kernel panics
                 self.outcome.missing = f"the bench failed as the program was tried: {failure}"
+            except Exception as error:  # pytest would report it only in the replay's output, which nobody sees
+                self.outcome.missing = clean(f"an error in hil itself: {type(error).__name__}: {error}")
         return result
 
     def _note_use(self, use: Any, line: Line | None) -> None:
