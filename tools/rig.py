@@ -24,8 +24,11 @@ class Rig:
     control: Path = CONTROL
 
     def __call__(self, command: str, *arguments: object) -> str:
-        line = [str(word) for word in (self.control, command, self.folder, *arguments)]
+        line = self.command_line(command, *arguments)
         return subprocess.run(line, check=True, stdout=subprocess.PIPE, text=True, timeout=600).stdout
+
+    def command_line(self, command: str, *arguments: object) -> list[str]:
+        return rig_boards.lab_command(self.control, command, self.folder, *arguments)
 
     @property
     def boards(self) -> dict[str, Any]:
@@ -64,5 +67,5 @@ def build_sdk(folder: Path, *options: str) -> Path:
 
 
 def vm_image(path: Path, *options: str, version: str = "1.0") -> Path:
-    subprocess.run([str(VM), "image", str(path), "--version", version, *options], check=True, timeout=600)
+    subprocess.run(rig_boards.lab_command(VM, "image", path, "--version", version, *options), check=True, timeout=600)
     return path

@@ -16,6 +16,11 @@ LOADER_STEPS = (
 )
 
 
+def lab_command(control: Path, *arguments: object) -> list[str]:
+    """The stand-in labs are made for Debian's Python. Other builds may lack calls that they use, such as pidfd_open."""
+    return ["/usr/bin/python3", *map(str, (control, *arguments))]
+
+
 def through_the_loader(vm: Path, board: str) -> list[dict[str, str]]:
     """The steps that install a build's firmware.img on an emulated board."""
     publish = f'cp "${{HIL_BUILD}}/firmware.img" {shlex.quote(str(vm / "tftp" / f"{board}.img"))}'
@@ -29,7 +34,7 @@ def bench(rig: Path, sdk: Path | None, cc: str = "gcc", control: Path | None = N
         ssh = {key: board["ssh"][key] for key in ("host", "port", "user", "password", "host_key")}
         boards[name] = {key: board[key] for key in ("role", "serial", "env", "run_prefix")} | {"ssh": ssh}
         if control:
-            switch = shlex.join(map(str, [control.absolute(), "power", rig.absolute(), name]))
+            switch = shlex.join(lab_command(control.absolute(), "power", rig.absolute(), name))
             boards[name]["power"] = {"on": f"{switch} on", "off": f"{switch} off", "off_time": 0.2}
     if not sdk:
         return {"boards": boards}

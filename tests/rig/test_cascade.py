@@ -189,7 +189,7 @@ def test_board_that_dies_twice_in_one_call_has_failed(start_rig, sdk):
         "def test_a(cascade):\n"
         "    model = cascade.bench.model('cascade')\n"
         "    cascade.bench.rc.run('true')\n"
-        f"    __import__('subprocess').run({[str(SHARED / 'lab/rig'), 'freeze', str(rig.folder), 'rc']})\n"
+        f"    __import__('subprocess').run({rig.command_line('freeze', 'rc')})\n"
         "    cascade.static_info(model)\n"
     )
     assert run_hil("run", "test_own.py", "--boards", boards, "--out", "out").returncode == 1

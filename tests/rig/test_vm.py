@@ -8,7 +8,7 @@ import pytest
 from tests.conftest import AFTERWARDS, messages, outcomes, run_hil, run_tests
 from tests.rig.backtraces import expect_backtraces
 from tests.support.library import own_sdk
-from tools.rig import VM, build_sdk, vm_image
+from tools.rig import build_sdk, vm_image
 
 ARM = "arm-linux-gnueabihf-gcc"
 PATIENT = {"boot_timeout": 180, "connect_timeout": 60, "silence_timeout": 20}  # the host is busy with other tests
@@ -41,7 +41,9 @@ def test_kernel_is_read_over_ssh_alone_and_told_from_programs(start_vm):
     tests = f"""
 def test_halted(rc):
     if first_time():
-        subprocess.run('{VM} freeze {vm.folder} rc; sleep 3; {VM} thaw {vm.folder} rc', shell=True)
+        subprocess.run({vm.command_line("freeze", "rc")})
+        time.sleep(3)
+        subprocess.run({vm.command_line("thaw", "rc")})
         raise hil.ProductFailure('a timeout')
 def test_words(rc): rc.run('echo "BUG: in my program" >/dev/kmsg')
 def test_memory(capi): capi.grow(timeout=120)
