@@ -142,6 +142,7 @@ def test_memory_that_differs_is_wrong_data(capi):
         lambda capi: capi.halve(capi.size()) == 4,
         lambda capi: capi.nap(n := capi.size()) == 0 and capi.ask(lambda: n) == 8,
         lambda capi: capi.ignore(n := capi.large()) is None and n << 32 < 2**40,
+        lambda capi: capi.nap(n := capi.size()) == 0 and not print("abcdefghi"[n]),
         lambda capi: capi.emit((seen := []).append) or seen == [1],
     ],
 )
@@ -168,7 +169,7 @@ def test_numbers_of_the_block_work_as_any_others(capi):
         assert isinstance(size, int) and len(capi.buffer(size)) == 8 and capi.cast("char", size) == 8
         assert (divmod(size, 3), 2**size, size / 16, -size, round(size, -1)) == ((2, 2), 256, 0.5, -8, 10)
         assert (f"{size:#x}", b"a" * size, size.to_bytes(1), copy.copy(size)) == ("0x8", b"aaaaaaaa", b"\x08", 8)
-        assert (statistics.mean([size, size + 1]), pow(size, 2, 5), ~size) == (8.5, 4, -9)
+        assert (statistics.mean([size, size + 1]), pow(size, 2, 5), pow(2, size, 100), ~size) == (8.5, 4, 56, -9)
         assert size == pytest.approx(8.1, abs=0.2) and pytest.approx(size) == 8 and capi.is_on() is True
     assert capi.is_on() is True
 

@@ -104,6 +104,8 @@ SHOWN = {
     "two texts": "capi.describe(box, info := capi.new('Info'))\n    assert info.name == capi.version()",
     "one of two results": "assert capi.table().twice(2) in (capi.least(), capi.phase())",
     "a count": "for _ in range(capi.least()): capi.put(box, 1)\n    assert capi.total(box) == 5",
+    "text that is printed to a file": "import io; print(capi.least(), file=(kept := io.StringIO()))\n"
+    "    assert capi.table().twice(2) == int(kept.getvalue())",
     "an index": "assert capi.table().twice([4, 9, 8, 7, 1][capi.phase()]) == 2",
     "a real number that is worked out": "assert capi.table().twice(1) == 4 * capi.mean(box)",
     "a real number that is expected": "assert capi.table().twice(2) == pytest.approx(capi.least())",

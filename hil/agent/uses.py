@@ -1,18 +1,15 @@
 """What a test does with the values that it gets. A loop on a board and a C program must do the same, or say so."""
 
-import ast
 import inspect
-import linecache
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from typing import NamedTuple, TypeGuard
+from typing import NamedTuple
 
+from hil.agent.printing import asker_of_text, is_only_printing
 lazy from hil.agent.traced import Ref, Source
 
 _NOT_THE_TEST = ("hil.agent.", "hil.repro.", "hil.sim.", "_pytest.assertion", "_pytest._")
 """Of pytest, only the parts that explain a failure: `approx` works for the test."""
-_OUTPUT = ("print", "debug", "info", "warning", "error")
 
 
 class Line(NamedTuple):
@@ -60,34 +57,21 @@ def tell(use: Use | Formatted) -> None:
     """From a method of the value, for whoever has called that."""
     frame = inspect.currentframe()
     user = frame and frame.f_back and frame.f_back.f_back
-    if not user or not watchers or (module := user.f_globals.get("__name__", "")).startswith(_NOT_THE_TEST):
+    if not user or not watchers:
+        return
+    if isinstance(use, Formatted):
+        user = asker_of_text(user)
+    if user.f_globals.get("__name__", "").startswith(_NOT_THE_TEST):
         return
     line = Line(user.f_code.co_filename, user.f_lineno)
     if isinstance(use, Examined | Formatted):
         use.source.is_unaccounted_for = False
     if not isinstance(use, Formatted):
         watchers[0](use, line)
-    elif not (module == "logging" or user.f_code.co_name == "__repr__" or line.number in _lines_of_output(line.file)):
+    elif not is_only_printing(user):
         watchers[0](use.source, line)
 
 
 def let_go(source: Source | None) -> None:
     if source and watchers:
         watchers[0](source, None)
-
-
-@cache
-def _lines_of_output(file: str) -> set[int]:
-    """Those of the statements that only print or log."""
-    try:
-        statements = [node for node in ast.walk(ast.parse("".join(linecache.getlines(file)))) if _is_output(node)]
-    except SyntaxError:  # it has been edited meanwhile
-        return set()
-    return {number for each in statements for number in range(each.lineno, (each.end_lineno or each.lineno) + 1)}
-
-
-def _is_output(node: ast.AST) -> TypeGuard[ast.Expr]:
-    if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)):
-        return False
-    keeps_something = any(isinstance(inner, ast.NamedExpr) for inner in ast.walk(node))
-    return ast.unparse(node.value.func).rpartition(".")[2] in _OUTPUT and not keeps_something

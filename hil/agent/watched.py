@@ -44,7 +44,7 @@ def _arithmetic(function: Callable[..., Any]) -> tuple[Callable[..., Any], Calla
                 uses.let_go(source_of(each))
         return watched(result)
 
-    return apply, lambda right, left: apply(left, right)
+    return apply, lambda right, left, *modulus: apply(left, right, *modulus)
 
 
 def _comparing(symbol: str) -> Callable[[Any, Any], Any]:
