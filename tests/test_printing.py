@@ -9,7 +9,7 @@ from hil.agent import uses
 from hil.agent.traced import WORKED_OUT, Source, Traced, traced
 from hil.agent.watched import watched
 
-PREAMBLE = """import dataclasses, io, logging, pprint, sys, types
+PREAMBLE = """import contextlib, dataclasses, io, logging, pprint, sys, types
 log, kept, names = logging.getLogger("own"), io.StringIO(), "abcd"
 Opened = dataclasses.make_dataclass("Opened", ["id"])
 device = types.SimpleNamespace(info=lambda text: None, log=log)
@@ -55,6 +55,7 @@ def test_number_that_is_only_printed_is_free(statement):
         "print(names.count(f'{n}'))",
         "print(text := f'{n}')",
         "print(n, file=kept)",
+        "with contextlib.redirect_stdout(kept): print(n)",
         "pprint.pprint(n, kept)",
         "kept.write(f'{n}')",
         "print(n); assert str(n) == '3'",

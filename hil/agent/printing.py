@@ -2,7 +2,9 @@
 
 import ast
 import inspect
+import io
 import linecache
+import sys
 from collections import ChainMap
 from collections.abc import Iterator
 from functools import cache
@@ -34,6 +36,8 @@ def is_only_printing(frame: FrameType) -> bool:
     """Judged by the expression that runs now. Others on its line may do more, as in `print(names[n])`."""
     if frame.f_globals.get("__name__") == "logging":
         return True
+    if isinstance(sys.stdout, io.StringIO) or isinstance(sys.stderr, io.StringIO):  # redirected, to be read back
+        return False
     if not (at := inspect.getframeinfo(frame, context=0).positions):
         return False
     # Found by its end, because Python moves the start of a method call that spans lines.
