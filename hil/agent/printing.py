@@ -3,13 +3,14 @@
 import ast
 import inspect
 import io
-import linecache
 import sys
 from collections import ChainMap
 from collections.abc import Iterator
 from functools import cache
 from types import FrameType
 from typing import NamedTuple
+
+from hil.agent.syntax import nodes_in
 
 _OUTPUT = ("print", "pprint", "pp", "write", "debug", "info", "warning", "error", "exception", "critical", "log")
 _TERMINAL = ("sys.stdout", "sys.stderr")
@@ -51,12 +52,8 @@ def is_only_printing(frame: FrameType) -> bool:
 
 @cache
 def _shown_in(file: str) -> dict[tuple[int | None, int | None], _Shown]:
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except SyntaxError:  # it has been edited meanwhile
-        return {}
     found = {}
-    for call in ast.walk(tree):
+    for call in nodes_in(file):
         if isinstance(call, ast.Call) and _looks_like_output(call):
             for each in (call, *_conversions_among(call.args)):
                 found[each.end_lineno, each.end_col_offset] = _Shown(each, call.func)

@@ -36,7 +36,7 @@ class Formatted(NamedTuple):
     source: Source
 
 
-type Use = "Comparison | Examined | Source"
+type Use = Comparison | Examined | Source
 """A bare Source is a value that has left hil's sight, as through `int`."""
 Watcher = Callable[[Use, Line | None], object]
 """There is no line if hil's own code has let the value go."""

@@ -1,10 +1,10 @@
 """What stands at a line of a test's source."""
 
 import ast
-import linecache
 from functools import cache
 from pathlib import Path
 
+from hil.agent.syntax import nodes_in
 from hil.agent.uses import Line
 
 _CHOOSERS = ("any", "sorted", "min", "max")
@@ -40,11 +40,4 @@ def spans(node: ast.stmt | ast.expr, number: int) -> bool:
 
 @cache
 def _nodes(file: str) -> list[ast.AST]:
-    try:
-        return [
-            node
-            for node in ast.walk(ast.parse("".join(linecache.getlines(file))))
-            if isinstance(node, ast.Assert | ast.If)
-        ]
-    except SyntaxError:  # it has been edited meanwhile
-        return []
+    return [node for node in nodes_in(file) if isinstance(node, ast.Assert | ast.If)]
