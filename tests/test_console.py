@@ -51,6 +51,23 @@ def test_noise_that_makes_a_control_key_leaves_nothing_behind(lab, sdk, key):
     assert type_at(console, b'echo "<$(jobs)>"\n', b"<>")
 
 
+@pytest.mark.parametrize("key", "CDSZ\\")
+@pytest.mark.parametrize("place", [b"busybox", b"umask"], ids=["in-the-first-command", "in-the-first-request"])
+def test_control_key_while_hil_takes_the_console_leaves_nothing_behind(lab, key, place):
+    console, hits = lab.console(), []
+
+    def damage(data):
+        if hits or place not in data:
+            return data
+        hits.append(data)
+        return data.replace(place, bytes([ord(key) ^ 0x40]), 1)
+
+    console.damage = damage
+    with hil.connect(lab.write({"rc": lab.board(console, boot_timeout=30)})) as bench:
+        assert bench.rc.run("echo in").stdout == "in\n"
+    assert hits and type_at(console, b'echo "<$(jobs)>"\n', b"<>")
+
+
 @pytest.mark.parametrize(
     ("sent", "damaged"), [(b"123456", b"12345"), (b"MTIzNDU2", b"MTIzNDU3")], ids=["request", "answer"]
 )

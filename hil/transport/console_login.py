@@ -25,7 +25,9 @@ from hil.transport.terminal import CURSOR_REPORT, END_OF_INPUT, ERASE_LINE, INTE
 LOGIN_TRIES = 3  # noise can damage a right password
 _PROBE = "hil-probe"
 # Short, and the same in every shell. The long line then goes to `read`, past line editors and prompts.
-_STARTER, _HAS_STARTED = """sh -c 'echo =$$=;read -r l;eval "$l"'""", re.compile(rb"=\d+=")
+# Noise can make a Ctrl-Z, which would leave a stopped shell on the board for good. What `eval` starts ignores it too.
+_STARTER = """sh -c 'trap "" TSTP;echo =$$=;read -r l;eval "$l"'"""
+_HAS_STARTED = re.compile(rb"=\d+=")
 _ECHO_TIME = 1.0
 _ANSWER_TIME = 4.5  # a login takes up to so long to refuse a password
 _LONGEST_WAIT_IN_THE_DARK = 15.0

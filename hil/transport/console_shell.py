@@ -37,8 +37,7 @@ from hil.transport.console_pipe import ConsolePipe
 from hil.transport.marks import JOB_AND_SESSION
 from hil.transport.terminal import INTERRUPT
 
-# Noise can make a Ctrl-Z, which would leave the loop on the board for good.
-_LOOP = 'trap "" TSTP;while IFS=: read -rt9 a b;do [ "$a:${#a}" = "$b" ]&&eval "$(printf "$a")";done'
+_LOOP = 'while IFS=: read -rt9 a b;do [ "$a:${#a}" = "$b" ]&&eval "$(printf "$a")";done'
 # dash's `read` has no time limit.
 _START_LOOP = (
     f"""for s in sh bash "busybox sh";do echo|$s -c "read -t9 a" 2>&-&&exec $s -c '{_LOOP}';done;echo "$s" lacks"""
