@@ -12,7 +12,7 @@ from hil.apis.cascade import API
 from hil.bench.api import find_api
 from hil.errors import Hung, ProductFailure, WrongData
 from hil.fixtures.simulation import changed_simulator
-from tests.conftest import needs_compiler
+from tests.conftest import messages, needs_compiler, run_tests
 from tests.support.library import calling, sdk_of
 
 HEADER = """typedef struct { int id; char data[8]; } Thing;
@@ -34,6 +34,7 @@ long long large(void);
 void ignore(long long value);
 int ask(int (*source)(void));
 void emit(void (*to)(int));
+void hand_to(void (*to)(int), int value);
 """
 SOURCE = """#include <stdlib.h>
 #include <string.h>
@@ -61,9 +62,10 @@ int ask(int (*source)(void)) { return source(); }
 _Bool is_on(void) { return 1; }
 int size(void) { return ++calls == 37 ? 0 : 8; }
 void emit(void (*to)(int)) { to(++calls == 37 ? 9 : 1); }
+void hand_to(void (*to)(int), int value) { to(value); }
 """
 FUNCTIONS = """count turns_at make unmake fresh_id check_id stamp nap poll_status place size emit is_on halve ask large
-ignore"""
+ignore hand_to"""
 
 
 @pytest.fixture
@@ -175,10 +177,52 @@ def test_numbers_of_the_block_work_as_any_others(capi):
 
 
 @needs_compiler
-def test_use_that_holds_a_handle_to_its_first_value_is_named(capi):
-    with pytest.raises(ProductFailure, match=r"round 2 of 9, .* its use at test_repeat\.py:\d+"), capi.repeat(9):
-        fresh = capi.fresh_id()
-        capi.nap(fresh * len(str(fresh)))
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda capi, fresh: str(fresh), r"was 1 in round 1 and 2 in round 2.* its use at test_repeat\.py:\d+"),
+        (lambda capi, fresh: fresh > 0 and 0.5 * fresh, "was 1 in round 1 and 2 in round 2"),
+        (lambda capi, fresh: capi.halve(fresh), "was 1 in round 1 and 2 in round 2.* as another type"),
+        (lambda capi, fresh: capi.hand_to(lambda _: None, fresh), r"got \[1\] in round 1 and \[2\] in round 2"),
+    ],
+)
+def test_new_handle_whose_use_cannot_be_repeated_is_the_tests_mistake(capi, use, message):
+    with pytest.raises(ValueError, match=message), capi.repeat(9):
+        capi.ignore(fresh := capi.fresh_id())
+        use(capi, fresh)
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    "holds",
+    [
+        lambda capi: capi.ignore(n := capi.fresh_id()) or (str(n) and n + 1 < 3),
+        lambda capi: capi.ignore(n := capi.turns_at(2, 0)) or str(n),
+        lambda capi: str(capi.fresh_id()),
+    ],
+    ids=["compared", "other-sign", "not-passed-on"],
+)
+def test_number_that_is_wrong_in_the_second_round_still_fails(capi, holds):
+    with pytest.raises(ProductFailure, match="in round 2 of 9"), capi.repeat(9):
+        assert holds(capi)
+
+
+READING_BACK = """import logging
+def show_sizes(capi):
+    with capi.repeat(100):
+        capi.ignore(size := capi.size())
+        print(size), logging.warning("%d", size)
+def test_capsys(capi, capsys): show_sizes(capi); assert capsys.readouterr().out == "8\\n"
+def test_caplog(capi, request): log = request.getfixturevalue("caplog"); show_sizes(capi); assert log.messages == ["8"]
+def test_only_printed(capi): show_sizes(capi)
+"""
+
+
+@needs_compiler
+def test_printed_number_is_held_where_the_test_can_read_it_back(lab):
+    lab.write({"rc": lab.board(lab.server())}, sdk=sdk_of(HEADER, SOURCE, FUNCTIONS))
+    assert run_tests(READING_BACK) == (1, ["failed", "failed", "passed"])
+    assert all("in round 37 of 100" in message for message in messages()[:2])
 
 
 @needs_compiler

@@ -23,13 +23,12 @@ from hil.agent.operations import (
     Put,
     Read,
     Repeat,
-    refs_of,
     show,
     value_given,
 )
 from hil.agent.pending import Running
 from hil.agent.pointers import Address
-from hil.agent.protocol import Likeness
+from hil.agent.protocol import OPERATORS, Likeness
 from hil.agent.scalars import from_number
 from hil.agent.steps import Step, Steps
 from hil.agent.traced import Ref, Source, source_of
@@ -41,6 +40,7 @@ from hil.transport.wire import Decoder, encode
 _FROM_OUTSIDE = (Command, Put, Event, Repeat)
 MOST_STEPS = 20_000
 _PROGRESS_TIME = 0.25  # PROGRESS_EVERY of hil/c/loop.c
+_CANNOT_TELL = "That is right for a handle and wrong for other numbers, and hil cannot tell, because a board cannot"
 
 
 @dataclass
@@ -83,8 +83,9 @@ def repeating(agent: Agent, rounds: int) -> Iterator[Latency]:
         _require_repeatable(agent, body)
         journal.record(Repeat(agent.process, body, rounds))
         if rounds > 1:
-            callbacks.end_first_round()
-            _run(agent, body, rounds, latency)
+            plan = Steps(body)
+            callbacks.end_first_round({source.value for source in plan.loose})
+            _run(agent, body, plan, rounds, latency)
 
 
 class _CallbackRounds:
@@ -94,6 +95,7 @@ class _CallbackRounds:
         self._caller, self._rounds = agent.caller, rounds
         self._first: list[tuple[Callback, list[object]]] = []
         self._later: int | None = None
+        self._handles: set[object] = set()
 
     def __enter__(self) -> Self:
         self._caller.on_callback = self._take
@@ -106,8 +108,9 @@ class _CallbackRounds:
                 f"the later rounds of {self._rounds:,} made {self._later:,} callbacks, and not {expected:,}"
             )
 
-    def end_first_round(self) -> None:
-        self._later = 0
+    def end_first_round(self, handles: set[object]) -> None:
+        """`handles` are the first round's values of the numbers that are free to change."""
+        self._later, self._handles = 0, handles
 
     def _take(self, callback: Callback, arguments: list[object]) -> None:
         plain = [each for each in arguments if not isinstance(each, Address | View)]
@@ -117,11 +120,22 @@ class _CallbackRounds:
         turn, position = divmod(self._later, len(self._first) or 1)
         self._later += 1
         if self._first[position : position + 1] != [(callback, plain)]:
+            if turn == 0 and self._first and self._differs_only_in_handles(position, callback, plain):
+                raise ValueError(
+                    f"a callback got {self._first[position][1]} in round 1 and {plain} in round 2. {_CANNOT_TELL} "
+                    "repeat the block's checks of it; use a for loop"
+                )
             expected = self._first[position][1] if self._first else "no callback"
             raise WrongData(
                 f"a callback's arguments differ in round {turn + 2:,} of {self._rounds:,}, by their count"
                 f"\n  expected: {expected}\n  got:      {plain}"
             )
+
+    def _differs_only_in_handles(self, position: int, callback: Callback, arguments: list[object]) -> bool:
+        first_callback, first_arguments = self._first[position]
+        return first_callback == callback and all(
+            first in self._handles for first, now in zip(first_arguments, arguments, strict=True) if first != now
+        )
 
 
 def _require_repeatable(agent: Agent, body: list[Operation]) -> None:
@@ -134,8 +148,7 @@ def _require_repeatable(agent: Agent, body: list[Operation]) -> None:
         )
 
 
-def _run(agent: Agent, body: list[Operation], rounds: int, latency: Latency) -> None:
-    plan = Steps(body)
+def _run(agent: Agent, body: list[Operation], plan: Steps, rounds: int, latency: Latency) -> None:
     if len(steps := plan.steps) > MOST_STEPS:
         raise ValueError(f"the block has {len(steps):,} steps, and a board repeats at most {MOST_STEPS:,}")
     loop = Loop(agent.caller.lane, steps, rounds)
@@ -149,7 +162,13 @@ def _run(agent: Agent, body: list[Operation], rounds: int, latency: Latency) -> 
         agent.take_result(loop)
         (_, (turn, step), _), *times = Decoder().feed(loop.output)
         if turn <= rounds:
-            when = f"in round {turn:,} of {rounds:,}{_use_that_pins(body, value_given(steps[step].operation))}"
+            source = value_given(steps[step].operation)
+            is_pinned = source is not None and source in plan.pinned_handles
+            if source and is_pinned and turn == 2:
+                _refuse_what_may_be_a_handle(body, source, from_number(source.type, loop.value))
+            when = f"in round {turn:,} of {rounds:,}"
+            if is_pinned and (place := _place_that_pins(body, source)):
+                when += f", and a board cannot repeat its use at {place}"
             raise _difference(agent, steps[step], loop.value, when)
     for source in plan.loose:
         source.is_outdated = True
@@ -160,14 +179,27 @@ def _run(agent: Agent, body: list[Operation], rounds: int, latency: Latency) -> 
     )
 
 
-def _use_that_pins(body: Sequence[Operation], source: Source | None) -> str:
-    """Why a number that is passed on, and may be a handle, had to stay the same."""
-    uses = [each for each in body if isinstance(each, Escaped) and source in set(each.source.leaves())]
-    lines = [each.line for each in uses if each.line]
-    is_passed_on = any(ref.source is source for each in body if isinstance(each, Call) for ref in refs_of(each))
-    if not lines or not is_passed_on:
-        return ""
-    return f", and a board cannot repeat its use at {Path(lines[0].file).name}:{lines[0].number}"
+def _refuse_what_may_be_a_handle(body: Sequence[Operation], source: Source, now: int) -> None:
+    """A number that is new at once gives no verdict, unless its sign or a plain comparison shows it to be wrong."""
+    if (now < 0) != (source.value < 0):
+        return
+    for each in body:
+        match each:
+            case Compared(comparison=(Ref() as left, how, int(right), outcome)) if left.source is source:
+                if OPERATORS[how](now + left.offset, right) != outcome:
+                    return
+    place = _place_that_pins(body, source)
+    raise ValueError(
+        f"a number that the block passes on was {source.value} in round 1 and {now} in round 2. {_CANNOT_TELL} "
+        f"repeat its use {f'at {place}' if place else 'as another type or in Python'}; drop that use, or use a for loop"
+    )
+
+
+def _place_that_pins(body: Sequence[Operation], source: Source | None) -> str:
+    for each in body:
+        if isinstance(each, Escaped) and each.line and source in set(each.source.leaves()):
+            return f"{Path(each.line.file).name}:{each.line.number}"
+    return ""
 
 
 def _difference(agent: Agent, step: Step, value: int, when: str) -> ProductFailure:

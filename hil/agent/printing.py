@@ -15,6 +15,8 @@ from hil.agent.syntax import nodes_in
 _OUTPUT = ("print", "pprint", "pp", "write", "debug", "info", "warning", "error", "exception", "critical", "log")
 _TERMINAL = ("sys.stdout", "sys.stderr")
 _CONVERSIONS = ("str", "repr", "ascii", "format", "int", "hex", "oct", "bin")
+readers: set[str] = set()
+"""The fixtures through which the running test can read what it prints or logs."""
 
 
 class _Shown(NamedTuple):
@@ -35,6 +37,8 @@ def asker_of_text(frame: FrameType) -> FrameType:
 
 def is_only_printing(frame: FrameType) -> bool:
     """Judged by the expression that runs now. Others on its line may do more, as in `print(names[n])`."""
+    if readers:
+        return False
     if frame.f_globals.get("__name__") == "logging":
         return True
     if isinstance(sys.stdout, io.StringIO) or isinstance(sys.stderr, io.StringIO):  # redirected, to be read back

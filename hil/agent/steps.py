@@ -33,13 +33,16 @@ class Steps:
         given = {source for each in operations if (source := value_given(each))}
         acts = [each for each in operations if not isinstance(each, ops.Compared | ops.Assume | ops.Escaped)]
         passed_on = {ref.source for each in acts for ref in refs_of(each)}
-        pinned = {source for each in operations if isinstance(each, ops.Assume) for source in each.sources}
-        pinned |= {leaf for each in operations if isinstance(each, ops.Escaped) for leaf in each.source.leaves()}
+        assumed = {source for each in operations if isinstance(each, ops.Assume) for source in each.sources}
+        pinned = {leaf for each in operations if isinstance(each, ops.Escaped) for leaf in each.source.leaves()}
         pinned |= {source for each in acts for source in _converted_by(each)}
         comparisons = [each.comparison for each in operations if isinstance(each, ops.Compared)]
         pinned |= {leaf for each in comparisons for side in (each.left, each.right) for leaf in _may_overflow(side)}
         self._addresses = {source for source in given if source.varies or isinstance(source.type, Pointer)}
-        self.loose = self._addresses | {source for source in given & passed_on - pinned if isinstance(source.type, Int)}
+        handles = {source for source in given & passed_on - assumed if isinstance(source.type, Int)}
+        self.loose = self._addresses | handles - pinned
+        self.pinned_handles = handles - self.loose
+        """Passed on, and so perhaps new in each round, but also used in a way that a board cannot repeat."""
         self._first_addresses = {source.value for source in self._addresses if source.value >= _LOWEST_ADDRESS}
         self._drafts: list[tuple[Op, Sequence[Where], bytes, Operation, Source | None]] = []
         self._computed: set[Source] = set()
