@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 import serial
@@ -66,6 +67,20 @@ def test_control_key_while_hil_takes_the_console_leaves_nothing_behind(lab, key,
     with hil.connect(lab.write({"rc": lab.board(console, boot_timeout=30)})) as bench:
         assert bench.rc.run("echo in").stdout == "in\n"
     assert hits and type_at(console, b'echo "<$(jobs)>"\n', b"<>")
+
+
+def test_console_is_given_back_though_noise_damages_the_last_request(lab):
+    console, hits = lab.console(), []
+
+    def damage(data):
+        if len(hits) == 3 or b"073exit" not in data or not data.startswith(b"\n#"):
+            return data
+        hits.append(data)
+        return data.replace(b"073exit", b"073exi", 1)
+
+    with hil.connect(lab.write({"rc": lab.board(console)}), bench="desk") as bench:
+        console.damage = damage
+    assert hits and not Path(bench.rc.workdir, ".console").exists()
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,7 @@ _START_LOOP = (
 )
 _NO_FIT_SHELL = "busybox sh lacks"
 _LOOP_IDLE_LIMIT = 7.0
+_TRIES_TO_END = 8
 _LEAST_ALLOWANCE, _MOST_ALLOWANCE = 0.1, 2.0
 _ANSWER = 'r(){ echo "<$1:$2:$2:$2:$1>";}'
 _NEEDS_ESCAPE = re.compile(rb"[^A-Za-z0-9+/=._,-]")
@@ -88,12 +89,18 @@ class ConsoleShell:
     def close(self) -> None:
         with self._one_at_a_time:
             if self._answered_at and self._console.plugged_in and self._console.state.is_up:
-                for _ in range(2):
-                    self._claim.type(b"\n" + _request(f"cd /;rm -rf {shlex.quote(self._folder)};exit"))
-                    if b"# " in self._console.hear(lambda heard: b"# " in heard, 0.3):
-                        break
+                self._end_loop()
             self._answered_at = None
             self._claim.release()
+
+    def _end_loop(self) -> None:
+        """Root's prompt shows that it has ended. Other prompts are not known, so the loop says so too."""
+        request = _request(f"cd /;rm -rf {shlex.quote(self._folder)};echo loop ends;exit")
+        for _ in range(_TRIES_TO_END):
+            self._claim.type(b"\n" + request)
+            heard = self._console.hear(lambda heard: b"# " in heard, 0.3 + len(request) * self._console.byte_time)
+            if b"# " in heard or b"loop ends" in heard:
+                return
 
     def execute(
         self, command: str, timeout: float, tag: str, stdin: Iterable[bytes] = (), stdout: Sink | None = None
