@@ -9,7 +9,7 @@ from hil.agent import uses
 from hil.agent.traced import WORKED_OUT, Source, Traced, traced
 from hil.agent.watched import watched
 
-PREAMBLE = """import contextlib, dataclasses, io, logging, pprint, sys, types
+PREAMBLE = """import contextlib, dataclasses, io, logging, pprint, sys, types, unittest
 log, kept, names = logging.getLogger("own"), io.StringIO(), "abcd"
 Opened = dataclasses.make_dataclass("Opened", ["id"])
 device = types.SimpleNamespace(info=lambda text: None, log=log)
@@ -36,7 +36,7 @@ def is_held_to_its_value(statement):
         "[print(x) for x in [n]]",
         "sys.stdout.write(f'{n}')",
         "pprint.pp({'id': n})",
-        "log.warning('%d', n); device.log.warning(f'{n}'); logging.getLogger().error(f'{n}')",
+        "log.warning('%d', n); device.log.warning(f'{n}'); logging.error(f'{n}')",
     ],
 )
 def test_number_that_is_only_printed_is_free(statement):
@@ -56,6 +56,9 @@ def test_number_that_is_only_printed_is_free(statement):
         "print(text := f'{n}')",
         "print(n, file=kept)",
         "with contextlib.redirect_stdout(kept): print(n)",
+        "(own := logging.Logger('own')).addHandler(logging.StreamHandler(kept)); own.warning('%d', n)",
+        "(own := logging.Logger('own')).addHandler(logging.StreamHandler(kept)); own.warning(f'{n}')",
+        "with unittest.TestCase().assertLogs(log): log.warning('%d', n)",
         "pprint.pprint(n, kept)",
         "kept.write(f'{n}')",
         "print(n); assert str(n) == '3'",

@@ -2,12 +2,15 @@
 
 import copy
 import operator
+import runpy
 import statistics
 from dataclasses import make_dataclass
+from pathlib import Path
 
 import pytest
 
 from hil.agent.base import Crashed
+from hil.agent.claims import Steady
 from hil.apis.cascade import API
 from hil.bench.api import find_api
 from hil.errors import Hung, ProductFailure, WrongData
@@ -35,6 +38,9 @@ void ignore(long long value);
 int ask(int (*source)(void));
 void emit(void (*to)(int));
 void hand_to(void (*to)(int), int value);
+void open_into(Thing *thing);
+int echo(int value);
+double now(void);
 """
 SOURCE = """#include <stdlib.h>
 #include <string.h>
@@ -63,9 +69,12 @@ _Bool is_on(void) { return 1; }
 int size(void) { return ++calls == 37 ? 0 : 8; }
 void emit(void (*to)(int)) { to(++calls == 37 ? 9 : 1); }
 void hand_to(void (*to)(int), int value) { to(value); }
+void open_into(Thing *thing) { thing->id = ++id; }
+int echo(int value) { return value; }
+double now(void) { return ++calls / 4.0; }
 """
 FUNCTIONS = """count turns_at make unmake fresh_id check_id stamp nap poll_status place size emit is_on halve ask large
-ignore hand_to"""
+ignore hand_to open_into echo now"""
 
 
 @pytest.fixture
@@ -176,35 +185,70 @@ def test_numbers_of_the_block_work_as_any_others(capi):
     assert capi.is_on() is True
 
 
-@needs_compiler
-@pytest.mark.parametrize(
-    ("use", "message"),
-    [
-        (lambda capi, fresh: str(fresh), r"was 1 in round 1 and 2 in round 2.* its use at test_repeat\.py:\d+"),
-        (lambda capi, fresh: fresh > 0 and 0.5 * fresh, "was 1 in round 1 and 2 in round 2"),
-        (lambda capi, fresh: capi.halve(fresh), "was 1 in round 1 and 2 in round 2.* as another type"),
-        (lambda capi, fresh: capi.hand_to(lambda _: None, fresh), r"got \[1\] in round 1 and \[2\] in round 2"),
-    ],
-)
-def test_new_handle_whose_use_cannot_be_repeated_is_the_tests_mistake(capi, use, message):
-    with pytest.raises(ValueError, match=message), capi.repeat(9):
-        capi.ignore(fresh := capi.fresh_id())
-        use(capi, fresh)
+def run_block(capi, statements):
+    """From a file, because hil reads the source of a comparison."""
+    Path("block.py").write_text("import pytest\ndef block(capi):\n    " + statements.replace("; ", "\n    "))
+    block = runpy.run_path(str(Path("block.py").absolute()))["block"]
+    with capi.repeat(9):
+        block(capi)
 
 
 @needs_compiler
 @pytest.mark.parametrize(
-    "holds",
+    "statements",
     [
-        lambda capi: capi.ignore(n := capi.fresh_id()) or (str(n) and n + 1 < 3),
-        lambda capi: capi.ignore(n := capi.turns_at(2, 0)) or str(n),
-        lambda capi: str(capi.fresh_id()),
+        "capi.open_into(thing := capi.new('Thing')); assert thing.id > 0; print(thing.id); capi.ignore(thing.id)",
+        "capi.open_into(thing := capi.new('Thing')); assert thing.id > 0; capi.open_into(thing)",
+        "fresh = capi.fresh_id(); assert capi.echo(fresh) == fresh",
     ],
-    ids=["compared", "other-sign", "not-passed-on"],
+    ids=["read-again", "struct-passed-on", "compared-with-a-result"],
 )
-def test_number_that_is_wrong_in_the_second_round_still_fails(capi, holds):
-    with pytest.raises(ProductFailure, match="in round 2 of 9"), capi.repeat(9):
-        assert holds(capi)
+def test_handle_may_be_new_wherever_the_block_meets_it(capi, statements):
+    run_block(capi, statements)
+    assert capi.fresh_id() > 9
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    ("statements", "message"),
+    [
+        ("capi.ignore(n := capi.fresh_id()); str(n)", r"gave 1 in round 1, and 2 in round 2 .* use at block\.py:4"),
+        ("capi.ignore(int(capi.fresh_id()))", r"its use at block\.py:3"),
+        ("assert capi.fresh_id() > 0", r"its use at block\.py:3"),
+        ("capi.halve(capi.fresh_id())", "the way that the block passes it on"),
+        ("capi.halve(capi.now())", "the way that the block passes it on"),
+        ("capi.halve(capi.now() + 1.0)", "what the block works out from it"),
+        ("capi.halve(capi.fresh_id() * 1.0)", "what the block works out from it"),
+        ("seen = []; capi.hand_to(seen.append, n := capi.fresh_id()); assert seen == [n]", r"use at block\.py:5"),
+        ("capi.ignore(n := capi.fresh_id()); assert n in range(99)", r"block\.py:4 comes out otherwise in round 2 "),
+        ("capi.ignore(n := capi.fresh_id()); if n > 5: print('many')", "in round 6 .* the choice"),
+        ("capi.hand_to(lambda _: None, capi.fresh_id())", r"got \[1\] in round 1, and \[2\] in round 2"),
+        ("n = capi.fresh_id(); capi.ask(lambda: capi.echo(n))", "a callback in the block"),
+        ("thing, seen = capi.new('Thing'), []; capi.emit(lambda _: seen.append(thing.id))", "a callback in the block"),
+    ],
+)
+def test_change_that_may_be_right_is_the_tests_mistake(capi, statements, message):
+    with pytest.raises(ValueError, match=message):
+        run_block(capi, statements)
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    ("statements", "demand"),
+    [
+        ("capi.ignore(n := capi.fresh_id()); str(n); assert n + 1 < 3", ("<", 3)),
+        ("n = capi.fresh_id(); if n > 1 or n < 0: pytest.fail(f'{n}')", ("<=", 1)),
+        ("capi.ignore(n := capi.turns_at(2, 0)); str(n)", (">=", 0)),
+        ("capi.halve(time := capi.now()); assert time < 0.4", ("<", 0.4)),
+        ("capi.fresh_id()", None),
+    ],
+    ids=["asserted", "failed-by-hand", "other-sign", "real-number", "only-held-steady"],
+)
+def test_number_that_is_wrong_in_the_second_round_fails(capi, statements, demand):
+    with pytest.raises(ProductFailure, match="in round 2 of 9") as failed:
+        run_block(capi, statements)
+    claim = failed.value.claim
+    assert (claim.operator, claim.right) == demand if demand else isinstance(claim, Steady)
 
 
 READING_BACK = """import logging
@@ -263,3 +307,15 @@ def test_fault_that_needs_many_rounds_is_found_on_the_simulator():
         cascade.create_device(model := bench.model("cascade"))
         with pytest.raises(ProductFailure, match=r"in round 33 of 100\n.*MI_SUCCESS\n.*NOMEM"), cascade.repeat(100):
             cascade.destroy_channel(cascade.create_channel(model).id)
+
+
+@pytest.mark.parametrize("use", [str, [0, 1, 2].__getitem__, float, lambda number: number / 8])
+def test_bindings_id_that_the_test_uses_in_python_is_not_left_unchecked(use):
+    with changed_simulator("ids-are-never-reused", ()), API.sim_bench() as bench, API.session(bench) as cascade:
+        cascade.create_device(model := bench.model("cascade"))
+        with cascade.repeat(9):
+            print((channel := cascade.create_channel(model)).id)
+            cascade.destroy_channel(channel.id)
+        with pytest.raises(ValueError, match="a board cannot repeat"), cascade.repeat(9):
+            use((channel := cascade.create_channel(model)).id % 3)
+            cascade.destroy_channel(channel.id)

@@ -15,7 +15,7 @@ from hil.agent.arguments import convert, data_pointer, with_extras
 from hil.agent.claims import Claim, Returns, claiming
 from hil.agent.journal import CallContext, NameResult, plain_result
 from hil.agent.memory import RecordedMemory
-from hil.agent.operations import Call, Callback, Errno, Operation
+from hil.agent.operations import Call, Callback, Errno, Inspect, Operation, Read
 from hil.agent.pending import PendingCall, Running
 from hil.agent.pointers import Address, FunctionAddress, target_of
 from hil.agent.scalars import from_number
@@ -331,7 +331,9 @@ class Agent(RecordedMemory):
                 arguments = list(map(self._callback_argument, signature.parameters, numbers, strict=False))
                 if caller.on_callback:
                     caller.on_callback(callback, arguments)
-                result = callback.function(*arguments)
+                with self.context.journal.muted() as left_out:
+                    result = callback.function(*arguments)
+                callback.asks |= not left_out.isdisjoint((Call, Read, Inspect))
                 if not signature.result.size:
                     return 0, caller.errno
                 if len(callback.results) < 2:

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from hil.agent.operations import Call, Compared, Escaped, Event, Inspect, Operation, Paused, Read, Wait, show
+from hil.agent.source_lines import Line
 from hil.agent.traced import Source
-from hil.agent.uses import Examined, Line, Use
+from hil.agent.uses import Examined, Use
 from hil.clock import Clock
 
 KEPT_CALLS = 300
@@ -29,7 +30,8 @@ class Measurement:
 class _Captures(threading.local):
     def __init__(self) -> None:
         self.lists: list[list[Operation]] = []
-        self.is_muted = False
+        self.left_out: set[type[Operation]] | None = None
+        """While the journal is muted."""
 
 
 class Journal:
@@ -55,7 +57,8 @@ class Journal:
 
     def record(self, operation: Operation, size: int = 0) -> None:
         """`size` is that of the data which it keeps alive."""
-        if (captures := self._captures).is_muted:
+        if (captures := self._captures).left_out is not None:
+            captures.left_out.add(type(operation))
             return
         if self._clock:
             self._note_any_wait(operation, self._clock.now())
@@ -72,7 +75,7 @@ class Journal:
         if isinstance(use, Source):
             self.record(Escaped(None, use, line))
         elif isinstance(use, Examined):
-            self.record(Escaped(None, use.source, line, is_only_examined=True))
+            self.record(Escaped(None, use.source, line, is_only_examined=True, bound=use.bound))
         elif line:
             self.record(Compared(None, use, line))
 
@@ -95,13 +98,17 @@ class Journal:
             self._captures.lists.pop()
 
     @contextmanager
-    def muted(self) -> Iterator[None]:
-        """For what this thread does that is no step of the test: hil's own looks, and the inside of a callback."""
-        before, self._captures.is_muted = self._captures.is_muted, True
+    def muted(self) -> Iterator[set[type[Operation]]]:
+        """For what this thread does that is no step of the test: hil's own looks, and the inside of a callback.
+
+        Gives the kinds of operation that were left out.
+        """
+        before, left_out = self._captures.left_out, set[type[Operation]]()
+        self._captures.left_out = left_out
         try:
-            yield
+            yield left_out
         finally:
-            self._captures.is_muted = before
+            self._captures.left_out = before
 
     def _note_any_wait(self, operation: Operation, now: float) -> None:
         self._idle, self._active_at = self._idle + now - self._active_at, now

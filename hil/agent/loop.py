@@ -5,42 +5,33 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
-from pathlib import Path
 from typing import Self
 
-from hil.agent.abi import Pointer
 from hil.agent.base import Agent
-from hil.agent.claims import OPPOSITES, Claim, Compares, Returns, Steady, claiming
+from hil.agent.claims import Returns
+from hil.agent.differences import Differences, cannot_tell
+from hil.agent.handles import Handles
 from hil.agent.operations import (
     Call,
     Callback,
     Command,
-    Compared,
-    Escaped,
     Event,
-    Inspect,
     Operation,
     Put,
-    Read,
     Repeat,
-    show,
-    value_given,
 )
 from hil.agent.pending import Running
 from hil.agent.pointers import Address
-from hil.agent.protocol import OPERATORS, Likeness
-from hil.agent.scalars import from_number
 from hil.agent.steps import Step, Steps
-from hil.agent.traced import Ref, Source, source_of
+from hil.agent.traced import source_of
 from hil.agent.uses import let_go, watching
 from hil.agent.view import View, address_of
-from hil.errors import ProductFailure, WrongData
+from hil.errors import WrongData
 from hil.transport.wire import Decoder, encode
 
 _FROM_OUTSIDE = (Command, Put, Event, Repeat)
 MOST_STEPS = 20_000
 _PROGRESS_TIME = 0.25  # PROGRESS_EVERY of hil/c/loop.c
-_CANNOT_TELL = "That is right for a handle and wrong for other numbers, and hil cannot tell, because a board cannot"
 
 
 @dataclass
@@ -83,9 +74,8 @@ def repeating(agent: Agent, rounds: int) -> Iterator[Latency]:
         _require_repeatable(agent, body)
         journal.record(Repeat(agent.process, body, rounds))
         if rounds > 1:
-            plan = Steps(body)
-            callbacks.end_first_round({source.value for source in plan.loose})
-            _run(agent, body, plan, rounds, latency)
+            callbacks.end_first_round()
+            _run(agent, body, rounds, latency, callbacks.first_arguments)
 
 
 class _CallbackRounds:
@@ -95,7 +85,6 @@ class _CallbackRounds:
         self._caller, self._rounds = agent.caller, rounds
         self._first: list[tuple[Callback, list[object]]] = []
         self._later: int | None = None
-        self._handles: set[object] = set()
 
     def __enter__(self) -> Self:
         self._caller.on_callback = self._take
@@ -108,9 +97,17 @@ class _CallbackRounds:
                 f"the later rounds of {self._rounds:,} made {self._later:,} callbacks, and not {expected:,}"
             )
 
-    def end_first_round(self, handles: set[object]) -> None:
-        """`handles` are the first round's values of the numbers that are free to change."""
-        self._later, self._handles = 0, handles
+    @property
+    def first_arguments(self) -> list[object]:
+        return [each for _, arguments in self._first for each in arguments]
+
+    def end_first_round(self) -> None:
+        if any(callback.asks for callback, _ in self._first):
+            raise ValueError(
+                "a callback in the block reads the board's memory or makes a call, and a board cannot repeat what the "
+                "block does with that; write a for loop in place of repeat: callbacks cost round trips in both"
+            )
+        self._later = 0
 
     def _take(self, callback: Callback, arguments: list[object]) -> None:
         plain = [each for each in arguments if not isinstance(each, Address | View)]
@@ -119,23 +116,16 @@ class _CallbackRounds:
             return
         turn, position = divmod(self._later, len(self._first) or 1)
         self._later += 1
-        if self._first[position : position + 1] != [(callback, plain)]:
-            if turn == 0 and self._first and self._differs_only_in_handles(position, callback, plain):
-                raise ValueError(
-                    f"a callback got {self._first[position][1]} in round 1 and {plain} in round 2. {_CANNOT_TELL} "
-                    "repeat the block's checks of it; use a for loop"
-                )
-            expected = self._first[position][1] if self._first else "no callback"
-            raise WrongData(
-                f"a callback's arguments differ in round {turn + 2:,} of {self._rounds:,}, by their count"
-                f"\n  expected: {expected}\n  got:      {plain}"
+        when = f"in round {turn + 2:,} of {self._rounds:,}"
+        if not self._first or self._first[position][0] is not callback:
+            raise WrongData(f"the library calls a callback {when}, where it did not in the first")
+        if (expected := self._first[position][1]) == plain:
+            return
+        if turn == 0:  # new at once, as a handle is
+            raise cannot_tell(
+                f"a callback got {expected} in round 1, and {plain} {when}", "what the block does with it"
             )
-
-    def _differs_only_in_handles(self, position: int, callback: Callback, arguments: list[object]) -> bool:
-        first_callback, first_arguments = self._first[position]
-        return first_callback == callback and all(
-            first in self._handles for first, now in zip(first_arguments, arguments, strict=True) if first != now
-        )
+        raise WrongData(f"a callback's arguments differ {when}\n  expected: {expected}\n  got:      {plain}")
 
 
 def _require_repeatable(agent: Agent, body: list[Operation]) -> None:
@@ -148,8 +138,9 @@ def _require_repeatable(agent: Agent, body: list[Operation]) -> None:
         )
 
 
-def _run(agent: Agent, body: list[Operation], plan: Steps, rounds: int, latency: Latency) -> None:
-    if len(steps := plan.steps) > MOST_STEPS:
+def _run(agent: Agent, body: list[Operation], rounds: int, latency: Latency, given_to_callbacks: list[object]) -> None:
+    handles = Handles(body)
+    if len(steps := Steps(body, handles).steps) > MOST_STEPS:
         raise ValueError(f"the block has {len(steps):,} steps, and a board repeats at most {MOST_STEPS:,}")
     loop = Loop(agent.caller.lane, steps, rounds)
     timeout = max(each.timeout or agent.context.call_timeout for each in body if isinstance(each, Call))
@@ -162,71 +153,12 @@ def _run(agent: Agent, body: list[Operation], plan: Steps, rounds: int, latency:
         agent.take_result(loop)
         (_, (turn, step), _), *times = Decoder().feed(loop.output)
         if turn <= rounds:
-            source = value_given(steps[step].operation)
-            is_pinned = source is not None and source in plan.pinned_handles
-            if source and is_pinned and turn == 2:
-                _refuse_what_may_be_a_handle(body, source, from_number(source.type, loop.value))
-            when = f"in round {turn:,} of {rounds:,}"
-            if is_pinned and (place := _place_that_pins(body, source)):
-                when += f", and a board cannot repeat its use at {place}"
-            raise _difference(agent, steps[step], loop.value, when)
-    for source in plan.loose:
+            differences = Differences(body, handles, given_to_callbacks, rounds, agent.name_result)
+            raise differences.error_for(steps[step], loop.value, turn)
+    for source in handles.loose:
         source.is_outdated = True
     totals = list(accumulate(count for _, (_, count), _ in times))
     latency.rounds = totals[-1]
     latency.p50, latency.p90, latency.p99, latency.max = (
         times[bisect_left(totals, share * totals[-1])][1][0] / 1e9 for share in (0.5, 0.9, 0.99, 1)
     )
-
-
-def _refuse_what_may_be_a_handle(body: Sequence[Operation], source: Source, now: int) -> None:
-    """A number that is new at once gives no verdict, unless its sign or a plain comparison shows it to be wrong."""
-    if (now < 0) != (source.value < 0):
-        return
-    for each in body:
-        match each:
-            case Compared(comparison=(Ref() as left, how, int(right), outcome)) if left.source is source:
-                if OPERATORS[how](now + left.offset, right) != outcome:
-                    return
-    place = _place_that_pins(body, source)
-    raise ValueError(
-        f"a number that the block passes on was {source.value} in round 1 and {now} in round 2. {_CANNOT_TELL} "
-        f"repeat its use {f'at {place}' if place else 'as another type or in Python'}; drop that use, or use a for loop"
-    )
-
-
-def _place_that_pins(body: Sequence[Operation], source: Source | None) -> str:
-    for each in body:
-        if isinstance(each, Escaped) and each.line and source in set(each.source.leaves()):
-            return f"{Path(each.line.file).name}:{each.line.number}"
-    return ""
-
-
-def _difference(agent: Agent, step: Step, value: int, when: str) -> ProductFailure:
-    if isinstance(operation := step.operation, Compared):
-        left, how, right, outcome = operation.comparison
-        where = f"{Path(operation.line.file).name}:{operation.line.number}"
-        failure = ProductFailure(f"the comparison with {how} at {where} is no longer {str(outcome).lower()} {when}")
-        return claiming(failure, Compares(left, how if outcome else OPPOSITES[how], right))
-    source = value_given(operation)
-    assert source
-    first, likeness, claim = source.value, step.numbers[0], _claim(step, source)
-    if isinstance(operation, Call):
-        name = agent.name_result
-        expected = name(operation.function, first) if likeness == Likeness.SAME else f"one like {show(first)}"
-        got = name(operation.function, from_number(source.type, value))
-        kind = WrongData if operation.was_refused and not value else ProductFailure
-        return claiming(kind(f"{operation} differs {when}\n  expected: {expected}\n  got:      {got}"), claim)
-    if isinstance(operation, Inspect):
-        return claiming(WrongData(f"{operation.size:,} bytes that the block compares differ {when}"), claim)
-    what = f"{source.name or 'a value'} that the block reads" if isinstance(operation, Read) else "errno"
-    got = "another value" if isinstance(first, float) else show(from_number(source.type, value))
-    return claiming(WrongData(f"{what} differs {when}\n  expected: {show(first)}\n  got:      {got}"), claim)
-
-
-def _claim(step: Step, source: Source) -> Claim:
-    if step.numbers[0] == Likeness.SAME:
-        return Steady(source)
-    if isinstance(source.type, Pointer):
-        return Compares(Ref(source), "!=" if source.value else "==", 0)
-    return Compares(Ref(source), "<" if source.value < 0 else ">=", 0)

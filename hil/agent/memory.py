@@ -199,8 +199,7 @@ class RecordedMemory(Memory):
         if self.exact and is_bool(source.type) and not self.context.journal.keeps_all:  # `is True` needs the real one
             return bool(source.value)
         number = traced(Real if isinstance(source.type, Float) else Traced, source.value, source)
-        may_vary = isinstance(source.type, Int) or self.context.journal.keeps_all  # in a loop, a float never may
-        return watched(number) if self.exact and uses.watchers and may_vary else number
+        return watched(number) if self.exact and uses.watchers else number
 
     def _allocate(self, kind: CType, spelling: str, size: int, content: bytes | None = None) -> Place:
         start, drop, is_used = self.heap.allocate(size, alignment_of(kind))

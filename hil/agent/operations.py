@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from hil.agent.abi import CType, Function, Int
 from hil.agent.pattern import Pattern
+from hil.agent.source_lines import Line
 from hil.agent.traced import Ref, Source
-from hil.agent.uses import Comparison, Line
+from hil.agent.uses import Comparison
 from hil.board.process import Process, Signal
 from hil.text import HIDDEN, begins_a_secret
 
@@ -37,6 +38,8 @@ class Callback:
     """The first two that it has returned."""
     acts: bool = False
     """Whether it has made a call or written to memory."""
+    asks: bool = False
+    """Whether it has made a call or read from memory."""
 
 
 type Operand = int | float | Ref | Object | Callback | None
@@ -180,6 +183,8 @@ class Escaped(Operation):
     line: Line | None
     is_only_examined: bool = False
     """Whether that is just a yes or a no."""
+    bound: tuple[str, float, bool] | None = None
+    """As in `uses.Examined`."""
 
 
 @dataclass(slots=True, eq=False)

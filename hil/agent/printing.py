@@ -3,6 +3,7 @@
 import ast
 import inspect
 import io
+import logging
 import sys
 from collections import ChainMap
 from collections.abc import Iterator
@@ -10,10 +11,11 @@ from functools import cache
 from types import FrameType
 from typing import NamedTuple
 
-from hil.agent.syntax import nodes_in
+from hil.agent.source_lines import nodes_in
 
 _OUTPUT = ("print", "pprint", "pp", "write", "debug", "info", "warning", "error", "exception", "critical", "log")
 _TERMINAL = ("sys.stdout", "sys.stderr")
+_LOGGING = ("logging", "logging.handlers", "_pytest.logging")
 _CONVERSIONS = ("str", "repr", "ascii", "format", "int", "hex", "oct", "bin")
 readers: set[str] = set()
 """The fixtures through which the running test can read what it prints or logs."""
@@ -35,12 +37,18 @@ def asker_of_text(frame: FrameType) -> FrameType:
     return frame
 
 
+def caller_of_logging(frame: FrameType) -> FrameType:
+    while frame.f_back and frame.f_globals.get("__name__") in _LOGGING:
+        frame = frame.f_back
+    return frame
+
+
 def is_only_printing(frame: FrameType) -> bool:
     """Judged by the expression that runs now. Others on its line may do more, as in `print(names[n])`."""
     if readers:
         return False
     if frame.f_globals.get("__name__") == "logging":
-        return True
+        return _only_shows(_logger_at_work(frame))
     if isinstance(sys.stdout, io.StringIO) or isinstance(sys.stderr, io.StringIO):  # redirected, to be read back
         return False
     if not (at := inspect.getframeinfo(frame, context=0).positions):
@@ -103,16 +111,41 @@ def _prints(function: ast.expr, frame: FrameType) -> bool:
     if ast.unparse(function).removesuffix(".write") in _TERMINAL:
         return True
     found = _look_up(function, frame)
-    return found is print or (inspect.isfunction(found) and found.__module__ in ("logging", "pprint"))
+    if inspect.isfunction(found) and found.__module__ == "logging" and isinstance(function, ast.Attribute):
+        owner = _look_up(function.value, frame)
+        return _only_shows(logging.getLogger() if owner is logging else owner)
+    return found is print or (inspect.isfunction(found) and found.__module__ == "pprint")
+
+
+def _logger_at_work(frame: FrameType | None) -> object:
+    while frame and not isinstance(frame.f_locals.get("self"), logging.Logger):
+        frame = frame.f_back
+    return frame and frame.f_locals["self"]
+
+
+def _only_shows(logger: object) -> bool:
+    """Whether all of its handlers are pytest's or the terminal's. A test can read from any other."""
+    if not isinstance(logger, logging.Logger):
+        return False
+    for handler in logger.handlers:
+        is_on_the_terminal = getattr(handler, "stream", None) in (
+            sys.stdout,
+            sys.stderr,
+            sys.__stdout__,
+            sys.__stderr__,
+        )
+        if not (
+            is_on_the_terminal or type(handler) is logging.NullHandler or type(handler).__module__ == "_pytest.logging"
+        ):
+            return False
+    return not (logger.propagate and logger.parent) or _only_shows(logger.parent)
 
 
 def _look_up(node: ast.expr, frame: FrameType) -> object:
-    """Runs none of the test's code. For `getLogger().info` it gives `getLogger`."""
+    """Runs none of the test's code."""
     match node:
         case ast.Name(name):
             return ChainMap(frame.f_locals, frame.f_globals, frame.f_builtins).get(name)
-        case ast.Attribute(ast.Call(function)):
-            return _look_up(function, frame)
         case ast.Attribute(owner, name):
             return inspect.getattr_static(_look_up(owner, frame), name, None)
     return None

@@ -1,13 +1,14 @@
 """Turns the operations of one round into the steps that a board repeats. hil/c/loop.c takes them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import xxhash
 
 from hil.agent import operations as ops
-from hil.agent.abi import CType, Float, Int, Pointer, Struct
-from hil.agent.operations import Operand, Operation, Where, refs_of, value_given
+from hil.agent.abi import Float, Int, Pointer, Struct
+from hil.agent.handles import Handles
+from hil.agent.operations import Operand, Operation, Where, value_given
 from hil.agent.protocol import CALL_ARGUMENTS, CALL_STUB, NUMBER_BITS, OPERATORS, Likeness, Op, compute
 from hil.agent.scalars import widened
 from hil.agent.traced import WORKED_OUT, Ref, Source
@@ -29,20 +30,8 @@ class Steps:
     passed on. The board works with those as the test did, and repeats each comparison that they are in.
     """
 
-    def __init__(self, operations: Sequence[Operation]) -> None:
-        given = {source for each in operations if (source := value_given(each))}
-        acts = [each for each in operations if not isinstance(each, ops.Compared | ops.Assume | ops.Escaped)]
-        passed_on = {ref.source for each in acts for ref in refs_of(each)}
-        assumed = {source for each in operations if isinstance(each, ops.Assume) for source in each.sources}
-        pinned = {leaf for each in operations if isinstance(each, ops.Escaped) for leaf in each.source.leaves()}
-        pinned |= {source for each in acts for source in _converted_by(each)}
-        comparisons = [each.comparison for each in operations if isinstance(each, ops.Compared)]
-        pinned |= {leaf for each in comparisons for side in (each.left, each.right) for leaf in _may_overflow(side)}
-        self._addresses = {source for source in given if source.varies or isinstance(source.type, Pointer)}
-        handles = {source for source in given & passed_on - assumed if isinstance(source.type, Int)}
-        self.loose = self._addresses | handles - pinned
-        self.pinned_handles = handles - self.loose
-        """Passed on, and so perhaps new in each round, but also used in a way that a board cannot repeat."""
+    def __init__(self, operations: Sequence[Operation], handles: Handles) -> None:
+        self._addresses, self._loose = handles.addresses, handles.loose
         self._first_addresses = {source.value for source in self._addresses if source.value >= _LOWEST_ADDRESS}
         self._drafts: list[tuple[Op, Sequence[Where], bytes, Operation, Source | None]] = []
         self._computed: set[Source] = set()
@@ -120,10 +109,10 @@ class Steps:
         self._check(gives)
 
     def _check(self, source: Source | None) -> None:
-        if source and not source.varies:
+        if source and not (source.varies and source in self._loose):
             likeness = Likeness.SAME_NULLNESS if isinstance(source.type, Pointer) else Likeness.SAME_SIGN
             self._add(
-                Op.EXPECT, [likeness if source in self.loose else Likeness.SAME, widened(source.type, source.value)]
+                Op.EXPECT, [likeness if source in self._loose else Likeness.SAME, widened(source.type, source.value)]
             )
 
     def _peek(self, address: Where, size: int) -> Ref:
@@ -158,30 +147,7 @@ class Steps:
         self._drafts.append((op, operands, blob, self._operation, gives))
 
     def _rests_on_the_loose(self, operands: Iterable[Where]) -> bool:
-        return any(leaf in self.loose for each in operands if isinstance(each, Ref) for leaf in each.source.leaves())
-
-
-def _converted_by(operation: Operation) -> Iterator[Source]:
-    """What it passes as a real number, or as a narrower type that a later round's value may not fit."""
-    passed: Iterable[tuple[CType, Operand]] = ()
-    if isinstance(operation, ops.Call):
-        passed = zip(operation.signature.parameters, operation.arguments, strict=True)
-    elif isinstance(operation, ops.Write):
-        passed = [(operation.type, operation.value)]
-    for kind, value in passed:
-        for leaf in value.source.leaves() if isinstance(value, Ref) else ():
-            if isinstance(kind, Float) or kind.size < leaf.type.size:
-                yield leaf
-
-
-def _may_overflow(number: Where) -> Iterator[Source]:
-    """The 64-bit values that it multiplies. A later round's product may need more bits than a board has."""
-    if isinstance(number, Ref) and number.source.formula:
-        left, symbol, right = number.source.formula
-        if symbol in ("*", "<<"):
-            yield from (leaf for leaf in number.source.leaves() if leaf.type.size == 8)
-        else:
-            yield from (*_may_overflow(left), *_may_overflow(right))
+        return any(leaf in self._loose for each in operands if isinstance(each, Ref) for leaf in each.source.leaves())
 
 
 def _call(call: ops.Call) -> list[Where]:

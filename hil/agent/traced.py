@@ -31,6 +31,8 @@ class Source:
     """If the test has worked it out from others. The middle is one of C's operators."""
     depth: int = 0
     """Of formulas within formulas. Beyond a few, only this is kept."""
+    is_watched: bool = False
+    """Whether hil sees all that the test does with it."""
     is_outdated: bool = False
     """Whether a loop's later rounds have given other values, for all that hil knows."""
     is_unaccounted_for: bool = False

@@ -5,16 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from hil.agent.printing import asker_of_text, is_only_printing
+from hil.agent.printing import asker_of_text, caller_of_logging, is_only_printing
+from hil.agent.source_lines import Line
 lazy from hil.agent.traced import Ref, Source
 
 _NOT_THE_TEST = ("hil.agent.", "hil.repro.", "hil.sim.", "_pytest.assertion", "_pytest._")
 """Of pytest, only the parts that explain a failure: `approx` works for the test."""
-
-
-class Line(NamedTuple):
-    file: str
-    number: int
 
 
 class Comparison(NamedTuple):
@@ -28,6 +24,8 @@ class Examined(NamedTuple):
     """The test has asked a question of a value, in a way that a board cannot: `text.startswith("2.")`."""
 
     source: Source
+    bound: tuple[str, float, bool] | None = None
+    """If the question compares it with a fixed real number: the operator, that number and the outcome."""
 
 
 class Formatted(NamedTuple):
@@ -63,7 +61,8 @@ def tell(use: Use | Formatted) -> None:
         user = asker_of_text(user)
     if user.f_globals.get("__name__", "").startswith(_NOT_THE_TEST):
         return
-    line = Line(user.f_code.co_filename, user.f_lineno)
+    caller = caller_of_logging(user)
+    line = Line(caller.f_code.co_filename, caller.f_lineno)
     if isinstance(use, Examined | Formatted):
         use.source.is_unaccounted_for = False
     if not isinstance(use, Formatted):

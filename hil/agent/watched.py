@@ -1,9 +1,9 @@
-"""The numbers that `capi` gives while hil watches what a test does with them."""
+"""The numbers that a test gets while hil watches what it does with them."""
 
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from hil.agent import uses
 from hil.agent.abi import is_bool
@@ -13,6 +13,11 @@ from hil.agent.traced import Real, Traced, ref, source_of
 
 def watched(number: Any) -> Any:
     return Watched(number) if type(number) in (Traced, Real) else number
+
+
+def for_the_test(number: int) -> int:
+    """An id or an address that a binding hands out."""
+    return cast(int, watched(number)) if uses.watchers else number
 
 
 def _unwrapped(value: Any) -> Any:
@@ -52,6 +57,8 @@ def _comparing(symbol: str) -> Callable[[Any, Any], Any]:
         outcome = OPERATORS[symbol](_current(left), _current(right))
         if isinstance(left, int) and isinstance(right, int):
             uses.tell(uses.Comparison(ref(left), symbol, ref(right), bool(outcome)))
+        elif type(right) in (int, float) and _plain(left) == left._source.value:
+            uses.tell(uses.Examined(left._source, (symbol, right, bool(outcome))))
         else:
             for source in filter(None, map(source_of, (left, right))):
                 uses.tell(uses.Examined(source))
@@ -79,6 +86,7 @@ class Watched:
 
     def __init__(self, number: Traced | Real) -> None:
         self._number, self._source, self._owner = number, number._source, getattr(number, "_owner", None)
+        self._source.is_watched = True
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -10,11 +10,10 @@ from hil.agent.abi import Pointer
 from hil.agent.claims import OPPOSITES, Alike, AnyOf, Claim, Compares, Holds, OneOf
 from hil.agent.operations import Call, Compared, Inspect, Operation
 from hil.agent.pointers import Address, pointed_to
+from hil.agent.source_lines import Line, assert_at, condition_for, is_plain, spans
 from hil.agent.traced import Data, Ref, length_given, offset_of, source_of
 from hil.agent.traced import ref as ref_of
-from hil.agent.uses import Line
 from hil.agent.view import View, comparable, operand_of
-from hil.repro.source_lines import assert_at, condition_for, is_plain, spans
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from hil.agent.abi import Pointer
 from hil.agent.operations import Assume, Compared, Escaped, Inspect, Operation
+from hil.agent.source_lines import Line, assert_at, is_hils_own, is_plain
 from hil.agent.traced import Ref, Source
-from hil.agent.uses import Line
-from hil.repro.source_lines import assert_at, is_hils_own, is_plain
 
 
 def required_values(record: Sequence[Operation]) -> dict[Source, int]:

@@ -12,7 +12,8 @@ import pytest
 
 from hil.agent.claims import Claim
 from hil.agent.operations import Operation
-from hil.agent.uses import Line, watching
+from hil.agent.source_lines import Line
+from hil.agent.uses import watching
 from hil.bench.api import find_api
 from hil.bench.base import Bench
 from hil.bench.hardware import Hardware

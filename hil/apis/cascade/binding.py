@@ -11,6 +11,7 @@ from hil.agent.loop import Latency, repeating
 from hil.agent.operations import Call
 from hil.agent.traced import ref, source_of
 from hil.agent.view import View, assign, cast, place, type_of
+from hil.agent.watched import for_the_test
 from hil.apis.cascade import names
 from hil.apis.cascade.codes import Attempt, CascadeError, HelperError, expecting
 from hil.apis.cascade.library import Library
@@ -175,7 +176,7 @@ class Cascade(Library):
         attributes, context = (self.channel_attributes(subnet_id, batch, **raw), _context(path or model, reader))
         with self.agent.output(number):
             self.call("CreateCHN", number, attributes, reader, context, self.rc_mode, timeout=model.config.timeout)
-            return Channel(_varying(number.value), model, subnet_id)
+            return Channel(for_the_test(_varying(number.value)), model, subnet_id)
 
     def destroy_channel(self, channel_id: int) -> None:
         self.call("DestroyCHN", channel_id, self.rc_mode)
@@ -282,7 +283,7 @@ class Cascade(Library):
             [place(each, at, name) for at in range(count) for name in ("phyTensorAddr", "u64TensorBufSize")]
         )
         return [
-            RemoteBuffer(_varying(address), _within(size, 2**32, "u64TensorBufSize"))
+            RemoteBuffer(for_the_test(_varying(address)), _within(size, 2**32, "u64TensorBufSize"))
             for address, size in zip(values[::2], values[1::2], strict=True)
         ]
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hil.agent.pattern import Pattern
 from hil.agent.traced import owned_by
+from hil.agent.watched import for_the_test
 from hil.apis.cascade.codes import HelperError
 from hil.apis.cascade.library import Library
 
@@ -90,7 +91,8 @@ class DeviceHeap:
 class Buffer:
     def __init__(self, heap: DeviceHeap, key: object, allocation: Allocation, hold: _Hold) -> None:
         self._heap, self._key, self.agent, self.size = heap, key, heap.library.agent, allocation.size
-        self.physical, self.virtual = owned_by(hold, allocation.physical), owned_by(hold, allocation.virtual)
+        self.physical = for_the_test(owned_by(hold, allocation.physical))
+        self.virtual = owned_by(hold, allocation.virtual)
 
     def flush(self) -> None:
         """Needed after the CPU writes, and before it reads what a device wrote."""
