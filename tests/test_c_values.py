@@ -141,6 +141,7 @@ def test_object_lasts_while_anything_leads_to_it(capi):
 def test_any_type_can_be_made(capi):
     names = ("Hidden *", "long", "int[4]", "unsigned short int", "const char *[2][3]", "signed char", "int[DOZEN]")
     assert [len(bytes(capi.new(name))) for name in names] == [8, 8, 16, 2, 48, 1, 48]
+    assert capi.new("int[4]", [5, 6, 7, 8])[2:] == [7, 8]
     hidden = capi.new("struct hidden *")
     assert capi.open_hidden(hidden) == 0 and capi.inside(hidden.value) == 41
     with pytest.raises(TypeError, match="write 'Hidden \\*'"):
@@ -179,6 +180,7 @@ def test_returned_text_is_whole_and_can_be_freed(capi):
     text = capi.copy("é" * 70_000)
     assert text == "é" * 70_000 and capi.release(text) == 1
     assert capi.unended() == "x" * 4096 and capi.is_aligned(text, 1)
+    assert capi.cast("uintptr_t", digits := capi.copy("123")) == digits.address
     text[0] = 65
     with pytest.raises(ValueError, match="has changed since"):
         capi.copy(text)

@@ -4,6 +4,7 @@ import copy
 import operator
 import runpy
 import statistics
+import unittest
 from dataclasses import make_dataclass
 from pathlib import Path
 
@@ -138,6 +139,8 @@ def test_memory_that_differs_is_wrong_data(capi):
     "holds",
     [
         lambda capi: capi.place() % 64 == 0,
+        lambda capi: capi.cast("uintptr_t", capi.place()) % 64 == 0,
+        lambda capi: capi.nap(n := capi.size()) == 0 and not unittest.TestCase().assertGreater(n, 7),
         lambda capi: (n := capi.size()) > 0 and capi.nap(n) == 0,
         lambda capi: int(n := capi.size()) == 8 and capi.nap(n) == 0,
         lambda capi: len(bytes(capi.buffer(8))[: (n := capi.size())]) == 8 and capi.nap(n) == 0,
@@ -200,8 +203,9 @@ def run_block(capi, statements):
         "capi.open_into(thing := capi.new('Thing')); assert thing.id > 0; print(thing.id); capi.ignore(thing.id)",
         "capi.open_into(thing := capi.new('Thing')); assert thing.id > 0; capi.open_into(thing)",
         "fresh = capi.fresh_id(); assert capi.echo(fresh) == fresh",
+        "print(place := capi.place(), f'{place:#x}'); assert place != None; capi.ignore(capi.fresh_id())",
     ],
-    ids=["read-again", "struct-passed-on", "compared-with-a-result"],
+    ids=["read-again", "struct-passed-on", "compared-with-a-result", "printed-pointer"],
 )
 def test_handle_may_be_new_wherever_the_block_meets_it(capi, statements):
     run_block(capi, statements)
@@ -223,6 +227,14 @@ def test_handle_may_be_new_wherever_the_block_meets_it(capi, statements):
         ("capi.ignore(n := capi.fresh_id()); assert n in range(99)", r"block\.py:4 comes out otherwise in round 2 "),
         ("capi.ignore(n := capi.fresh_id()); if n > 5: print('many')", "in round 6 .* the choice"),
         ("capi.hand_to(lambda _: None, capi.fresh_id())", r"got \[1\] in round 1, and \[2\] in round 2"),
+        ("capi.open_into(thing := capi.new('Thing')); bytes(thing)", "12 bytes .* may hold a pointer or a handle"),
+        ("(both := capi.new('int[2]'))[1] = capi.fresh_id(); bytes(both)", "may hold a pointer or a handle"),
+        ("int(capi.place()) % 64", r"an address at block\.py:3"),
+        ("{capi.place()}", r"an address at block\.py:3"),
+        ("abs(capi.place() - capi.place())", r"an address at block\.py:3"),
+        ("f'{capi.place():x}'", r"an address at block\.py:3"),
+        ("str(capi.place() + 1)", r"an address at block\.py:3"),
+        ("capi.cast('intptr_t', capi.place())", "uses an address"),
         ("n = capi.fresh_id(); capi.ask(lambda: capi.echo(n))", "a callback in the block"),
         ("thing, seen = capi.new('Thing'), []; capi.emit(lambda _: seen.append(thing.id))", "a callback in the block"),
     ],

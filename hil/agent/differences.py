@@ -2,14 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from hil.agent.abi import Float, Int, Pointer
+from hil.agent.abi import Float, Int, Pointer, Struct
 from hil.agent.claims import OPPOSITES, Claim, Compares, Steady, claiming
 from hil.agent.handles import Handles
 from hil.agent.journal import NameResult
-from hil.agent.operations import Call, Compared, Escaped, Inspect, Operation, Read, refs_of, show, value_given
+from hil.agent.operations import (
+    Allocate,
+    Call,
+    Compared,
+    Escaped,
+    Inspect,
+    Operation,
+    Read,
+    Write,
+    ref_in,
+    refs_of,
+    show,
+    value_given,
+)
 from hil.agent.protocol import OPERATORS, Likeness
 from hil.agent.scalars import from_number
 from hil.agent.source_lines import Line, is_a_choice, is_hils_own
@@ -42,8 +54,10 @@ class Differences:
         source = value_given(operation)
         assert source
         if isinstance(operation, Inspect):
-            failure = WrongData(f"{operation.size:,} bytes that the block compares differ {when}")
-            return claiming(failure, Steady(source))
+            seen = f"{operation.size:,} bytes that the block compares differ {when}"
+            if self._may_hold_a_handle(operation, turn):
+                return cannot_tell(seen, "a comparison of bytes that may hold a pointer or a handle")
+            return claiming(WrongData(seen), Steady(source))
 
         is_exact = step.numbers[0] == Likeness.SAME
         is_a_checksum = isinstance(operation, Read) and isinstance(source.type, Float)
@@ -60,6 +74,22 @@ class Differences:
         wanted = expected if is_exact else f"one like {show(source.value)}"
         message = f"{subject} differs {when}\n  expected: {wanted}\n  got:      {got}"
         return claiming((WrongData if is_wrong_data else ProductFailure)(message), broken or Steady(source))
+
+    def _may_hold_a_handle(self, look: Inspect, turn: int) -> bool:
+        """If the block has put or found one there, or if it is a whole struct that is new at once."""
+        if not isinstance(start := look.address, Ref):
+            return False
+        for each in self.body:
+            match each:
+                case Allocate(type=Struct(), gives=gives, size=size) if turn == 2:
+                    if (start, look.size) == (Ref(gives), size):
+                        return True
+                case Write(address=Ref() as at, value=value) | Read(address=Ref() as at, gives=value):
+                    held = value if isinstance(value, Source) else (ref := ref_in(value)) and ref.source
+                    is_inside = at.source is start.source and 0 <= at.offset - start.offset < look.size
+                    if is_inside and held and not self.handles.loose.isdisjoint(held.leaves()):
+                        return True
+        return False
 
     def _text(self, operation: Operation, value: object) -> str:
         if value is None:
@@ -108,7 +138,7 @@ class Differences:
         comparisons = [each for each in self.body if isinstance(each, Compared)]
         lines += [each.line for each in comparisons if any(ref.source is source for ref in refs_of(each))]
         if own := next((line for line in lines if line and not is_hils_own(line)), None):
-            return f"its use at {_place(own)}"
+            return f"its use at {own}"
         if source in self.handles.passed_on:
             return "the way that the block passes it on"
         return "what the block works out from it" if source.is_watched and None in lines else None
@@ -116,7 +146,7 @@ class Differences:
 
 def _changed_comparison(compared: Compared, when: str) -> Exception:
     left, how, right, outcome = compared.comparison
-    seen = f"a comparison at {_place(compared.line)} comes out otherwise {when}"
+    seen = f"a comparison at {compared.line} comes out otherwise {when}"
     if is_a_choice(compared.line):
         return cannot_tell(seen, "the choice that is made there")
     return claiming(ProductFailure(seen), Compares(left, how if outcome else OPPOSITES[how], right))
@@ -126,7 +156,3 @@ def _subject(operation: Operation, source: Source) -> str:
     if isinstance(operation, Call):
         return str(operation)
     return f"{source.name or 'a value'} that the block reads" if isinstance(operation, Read) else "errno"
-
-
-def _place(line: Line) -> str:
-    return f"{Path(line.file).name}:{line.number}"

@@ -28,6 +28,10 @@ class Handles:
         pinned |= {source for each in acts for source in _converted_by(each)}
         pinned |= {source for each in comparisons for source in _pinned_by(each)}
         lost_by_the_test = {leaf for each in escapes for leaf in each.source.leaves() if _is_the_tests(each, leaf)}
+        self.lost_pointers = [
+            each for each in escapes if any(_is_the_tests(each, leaf) for leaf in _pointers_in(each.source, given))
+        ]
+        """The uses of a pointer that a board cannot repeat."""
         self.addresses = {
             source
             for source in given
@@ -38,8 +42,12 @@ class Handles:
 
 
 def _is_the_tests(use: ops.Escaped, source: Source) -> bool:
-    """Arithmetic that hil loses track of has no line, and only a number that the test was given is watched."""
-    return not is_hils_own(use.line) if use.line else source.is_watched
+    """Arithmetic that hil loses track of has no line. Only the test does that to a pointer or a watched number."""
+    return not is_hils_own(use.line) if use.line else source.is_watched or isinstance(source.type, Pointer)
+
+
+def _pointers_in(source: Source, given: set[Source]) -> list[Source]:
+    return [leaf for leaf in source.leaves() if leaf in given and isinstance(leaf.type, Pointer)]
 
 
 def _read_from_what_is_passed_on(acts: Sequence[Operation], passed_on: set[Source]) -> Iterator[Source]:

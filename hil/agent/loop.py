@@ -139,7 +139,12 @@ def _require_repeatable(agent: Agent, body: list[Operation]) -> None:
 
 
 def _run(agent: Agent, body: list[Operation], rounds: int, latency: Latency, given_to_callbacks: list[object]) -> None:
-    handles = Handles(body)
+    if (handles := Handles(body)).lost_pointers:
+        line = handles.lost_pointers[0].line
+        raise ValueError(
+            f"the block uses an address{f' at {line}' if line else ''} in a way that a board cannot repeat, as with "
+            "int(), a set or text; use plain arithmetic and comparisons on it, or write a for loop in place of repeat"
+        )
     if len(steps := Steps(body, handles).steps) > MOST_STEPS:
         raise ValueError(f"the block has {len(steps):,} steps, and a board repeats at most {MOST_STEPS:,}")
     loop = Loop(agent.caller.lane, steps, rounds)

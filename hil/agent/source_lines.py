@@ -4,7 +4,7 @@ import ast
 import linecache
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 _CHOOSERS = ("any", "sorted", "min", "max")
 _PACKAGE = Path(__file__).parent.parent
@@ -14,6 +14,9 @@ _OWN_FOLDERS = (_PACKAGE, (_PACKAGE / "suites").resolve())
 class Line(NamedTuple):
     file: str
     number: int
+
+    def __str__(self) -> str:
+        return f"{Path(self.file).name}:{self.number}"
 
 
 def nodes_in(file: str) -> list[ast.AST]:
@@ -57,11 +60,9 @@ def _lines_that_choose(file: str) -> set[int]:
     demands: list[ast.AST] = []
     for node in nodes_in(file):  # parents come first
         match node:
-            case ast.If(test, [ast.Raise() | ast.Expr(ast.Call(ast.Attribute(attr="fail"))), *_]):
+            case ast.If(test, [*_, ast.Raise() | ast.Expr(ast.Call(ast.Attribute(attr="fail")))]):
                 demands.append(test)
-                choices += [
-                    part for part in ast.walk(test) if isinstance(part, ast.BoolOp) and isinstance(part.op, ast.And)
-                ]
+                choices += filter(_leaves_a_way_out, ast.walk(test))
             case ast.If(test) | ast.While(test) | ast.IfExp(test) | ast.MatchValue(test):
                 choices.append(test)
             case ast.comprehension(ifs=tests):
@@ -73,6 +74,14 @@ def _lines_that_choose(file: str) -> set[int]:
             case ast.Call(ast.Name(name)) if name in _CHOOSERS:
                 choices.append(node)
     return {number for node in choices for number in range(node.lineno, (node.end_lineno or node.lineno) + 1)}
+
+
+def _leaves_a_way_out(part: ast.AST) -> TypeGuard[ast.expr]:
+    """In the condition under which a test fails."""
+    match part:
+        case ast.BoolOp(ast.And()) | ast.Compare(ops=[ast.NotIn()]):
+            return True
+    return False
 
 
 def spans(node: ast.stmt | ast.expr, number: int) -> bool:

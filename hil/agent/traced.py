@@ -7,7 +7,7 @@ from types import MethodDescriptorType
 from typing import Any, NamedTuple, SupportsIndex
 
 from hil.agent import uses
-from hil.agent.abi import CType, Int
+from hil.agent.abi import CType, Int, Pointer
 from hil.agent.protocol import OPERATORS
 
 WORKED_OUT = Int("long long", 8, signed=True)
@@ -80,6 +80,18 @@ def losing_track(kind: type, name: str, use: Callable[[Source], Any] | None = No
         if uses.watchers:
             for source in filter(None, map(source_of, (value, *arguments))):
                 uses.tell(use(source) if use else source)
+        return plain(value, *arguments, **keywords)
+
+    return apply
+
+
+def _losing_an_address(name: str, use: Callable[[Source], Any] | None = None) -> Callable[..., Any]:
+    """The same for a method of int. Other numbers are left out: a test gets those as Watched, and hil uses them so."""
+    plain = getattr(int, name)
+
+    def apply(value: Traced, *arguments: Any, **keywords: Any) -> Any:
+        if uses.watchers and any(isinstance(leaf.type, Pointer) for leaf in value._source.leaves()):
+            uses.tell(use(value._source) if use else value._source)
         return plain(value, *arguments, **keywords)
 
     return apply
@@ -159,7 +171,8 @@ class Traced(int):
     __eq__, __ne__ = _comparing("==", "__eq__"), _comparing("!=", "__ne__")
     __lt__, __le__ = _comparing("<", "__lt__"), _comparing("<=", "__le__")
     __gt__, __ge__ = _comparing(">", "__gt__"), _comparing(">=", "__ge__")
-    __hash__ = int.__hash__
+    __hash__, __divmod__, __pow__, to_bytes = map(_losing_an_address, ("__hash__", "__divmod__", "__pow__", "to_bytes"))
+    __repr__, __format__ = (_losing_an_address(name, uses.Formatted) for name in ("__repr__", "__format__"))
     __int__, __float__, __abs__, __truediv__ = (
         losing_track(int, name) for name in ("__int__", "__float__", "__abs__", "__truediv__")
     )

@@ -214,7 +214,9 @@ class View:
     def __setattr__(self, name: str, value: object) -> None:
         self._place.member(name).set(value)
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
         return self._place.item(index).get()
 
     def __setitem__(self, index: int, value: object) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from hil.agent.abi import Array, Float, Int, Pointer, Struct, is_bool
+from hil.agent.abi import Abi, Array, Float, Int, Pointer, Struct, is_bool
 from hil.agent.arguments import Wide
 from hil.agent.base import Agent, LibraryFunction
 from hil.agent.loop import Latency, repeating
-from hil.agent.pointers import Text, address
+from hil.agent.pointers import Address, Text, address
 from hil.agent.scalars import fitted
 from hil.agent.traced import Constant, Ref, Source, ref, source_of
 from hil.agent.type_names import parse_type
@@ -28,6 +28,10 @@ def _always_fits(value: object, kind: Int) -> bool:
     if not isinstance(own, Int) or is_bool(kind):
         return False
     return own.size <= kind.size if own.signed == kind.signed else kind.signed and own.size < kind.size
+
+
+def _holds_any_address(kind: Int, abi: Abi) -> bool:
+    return not kind.signed and kind.size == abi.pointer_size
 
 
 class CLibrary:
@@ -64,6 +68,10 @@ class CLibrary:
     def cast(self, c_type: str, value: Any) -> Any:
         """A number as C converts it; a pointer with another type; or the struct or array that an address holds."""
         kind = parse_type(self.agent.abi, c_type)
+        if isinstance(kind, Int) and isinstance(value, Text):
+            value = value.address
+        if isinstance(kind, Int) and isinstance(value, Address) and _holds_any_address(kind, self.agent.abi):
+            return value + 0  # a plain number that still knows its source
         if isinstance(kind, Int) and kind.size <= self.agent.abi.pointer_size and _always_fits(value, kind):
             return value
         if isinstance(kind, Float | Int):
