@@ -60,6 +60,7 @@ def test_backtraces_name_the_librarys_functions(start_vm):
     expect_backtraces(partial(write_bench, start_vm("--eps", 0)), ARM)
 
 
+@pytest.mark.extended
 def test_console_from_power_on_through_a_reboot_and_a_panic(start_vm):
     write_bench(start_vm("--eps", 0, "--no-wait"), ssh=None)
     tests = """
