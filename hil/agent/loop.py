@@ -47,9 +47,10 @@ class Latency:
 
 
 class Loop(Running):
-    def __init__(self, lane: int, steps: Sequence[Step], rounds: int) -> None:
+    def __init__(self, lane: int, steps: Sequence[Step], rounds: int, timeout: float) -> None:
+        """`timeout` is for each of its calls."""
         super().__init__(lane)
-        self.steps, self.rounds, self.value = steps, rounds, 0
+        self.steps, self.rounds, self.timeout, self.value = steps, rounds, timeout, 0
 
     def arrive(self, number: int, seconds: float) -> None:
         self.value, self.done = number, True
@@ -147,8 +148,8 @@ def _run(agent: Agent, body: list[Operation], rounds: int, latency: Latency, giv
         )
     if len(steps := Steps(body, handles).steps) > MOST_STEPS:
         raise ValueError(f"the block has {len(steps):,} steps, and a board repeats at most {MOST_STEPS:,}")
-    loop = Loop(agent.caller.lane, steps, rounds)
     timeout = max(each.timeout or agent.context.call_timeout for each in body if isinstance(each, Call))
+    loop = Loop(agent.caller.lane, steps, rounds, timeout)
     with agent.context.journal.muted():
         program = agent.buffer(b"".join(encode(step.op, step.numbers, step.blob) for step in steps))
         agent.launch(loop, 0, 0, (int(address_of(program)), len(program), len(steps), rounds), is_loop=True)

@@ -330,8 +330,8 @@ class BenchConfig(Section):
     kernel_log: KernelLogConfig = Field(default_factory=KernelLogConfig)
     boards: Annotated[dict[Name, BoardConfig], Field(min_length=1)]
     """EPs are numbered in this order."""
-    call_timeout: Seconds = 30
-    """Seconds after which a C call counts as hung."""
+    call_timeout: Seconds = 90
+    """Seconds after which a C call counts as hung. Keep it well above the time that heartbeats take to run out."""
     ready_timeout: Seconds = 30
     """Seconds allowed for a service to come up."""
     lock_timeout: Annotated[float, Field(ge=0, le=7 * 86400)] = 600

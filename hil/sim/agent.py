@@ -9,6 +9,7 @@ import xxhash
 from hil.agent.abi import Function
 from hil.agent.base import Agent
 from hil.agent.journal import CallContext
+from hil.agent.loop import Loop
 from hil.agent.memory import Range
 from hil.agent.operations import Call
 from hil.agent.pattern import Pattern
@@ -26,14 +27,22 @@ class SimAgent(Agent):
         self._process, self._memory = process, process.memory
         self._names = list(self._indexes)
         self._callback_addresses = itertools.count(PAGE)
-        self._loop: tuple[Running, SimLoop] | None = None
+        self._loops: dict[Running, SimLoop] = {}
+        self._overtaken: dict[Running, tuple[float, Callable[[], None]]] = {}
+        """Calls that ran to their end before anyone waited for them: how long each took, and what delivers it."""
 
     def exit(self) -> None:
         self._process.asked_to_end = True
         self._process.exit(0)
 
     def wait_for(self, running: Running, timeout: float) -> bool:
-        self._process.clock.wait_until(lambda: running.done or not self._process.alive, timeout)
+        if running in self._overtaken and self._overtaken[running][0] <= timeout:
+            self._overtaken.pop(running)[1]()
+        while running not in self._overtaken:
+            signs = running.signs_of_life
+            self._process.clock.wait_until(lambda: running.done or not self._process.alive, timeout)
+            if running.done or running.signs_of_life == signs:
+                break
         self._judge_queued()
         if not running.done and self._process.returncode is not None:
             raise self.ended()
@@ -79,21 +88,33 @@ class SimAgent(Agent):
     def _invoke(
         self, ticket: int, running: Running, stub: int, target: int, numbers: Sequence[int], *, is_loop: bool
     ) -> None:
-        clock = self._process.clock
+        clock, is_waited_for = self._process.clock, running.lane == self.caller.lane
         begun = clock.now()
 
-        def finish(number: int) -> None:
-            self._pending.pop(ticket).arrive(number, clock.now() - begun)
+        def deliver(number: int, seconds: float) -> None:
+            self._pending.pop(ticket).arrive(number, seconds)
 
-        if is_loop:
-            self._loop = (running, loop := SimLoop(self._process, partial(self._call, running.lane), self._load))
-            if outcome := self._inside(loop.run, *numbers, self.context.call_timeout):
-                value, running.output = outcome
-                finish(value)
-        elif isinstance(result := self._inside(self._call, running.lane, stub, numbers), Blocked):
-            result.on_return = lambda value: finish(to_number(self.abi.functions[self._names[stub]].result, value))
+        def run() -> None:
+            if isinstance(running, Loop):
+                self._loops[running] = loop = SimLoop(self._process, running, self._call, self._load)
+                if outcome := loop.run(*numbers):
+                    value, running.output = outcome
+                    del self._loops[running]
+                    deliver(value, clock.now() - begun)
+            elif isinstance(result := self._call(running.lane, stub, numbers), Blocked):
+                kind = self.abi.functions[self._names[stub]].result
+                result.on_return = lambda value: deliver(to_number(kind, value), clock.now() - begun)
+            elif is_waited_for and (seconds := clock.now() - begun) > (
+                self.context.call_timeout if running.check else 0
+            ):
+                self._overtaken[running] = (seconds, partial(deliver, result, seconds))
+            else:
+                deliver(result, clock.now() - begun)
+
+        if is_waited_for:  # a thread would only cost time
+            self._inside(run)
         else:
-            finish(result)
+            self._inside(clock.spawn, self._process, partial(self._process.guarded, run))
 
     def _call(self, lane: int, stub: int, numbers: Sequence[int]) -> int | Blocked:
         def call_back(position: int, arguments: list[int]) -> int:
@@ -102,8 +123,9 @@ class SimAgent(Agent):
         return self._process.call(self._names[stub], numbers, call_back)
 
     def _where_it_ended(self) -> tuple[Call | None, str]:
-        if self._loop and not self._loop[0].done:
-            return self._crashed_in(self._loop[0], self._loop[1].turn, self._loop[1].step)
+        if len(self._loops) == 1:
+            [(running, loop)] = self._loops.items()
+            return self._crashed_in(running, loop.turn, loop.step)
         return super()._where_it_ended()
 
     def _inside[Result](self, action: Callable[..., Result], *arguments: object) -> Result:

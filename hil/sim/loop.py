@@ -6,6 +6,7 @@ from itertools import accumulate
 
 import xxhash
 
+from hil.agent.loop import Loop
 from hil.agent.pattern import Pattern
 from hil.agent.protocol import CALL_ARGUMENTS, CALL_STUB, NUMBER_BITS, OPERATORS, Likeness, Op, compute
 from hil.agent.scalars import from_number, to_number, widened
@@ -21,17 +22,18 @@ class SimLoop:
     def __init__(
         self,
         process: SimProcess,
-        call: Callable[[int, Sequence[int]], int | Blocked],
+        loop: Loop,
+        call: Callable[[int, int, Sequence[int]], int | Blocked],
         load: Callable[[int, int, str, int], int],
     ) -> None:
-        self._process, self._memory, self._call, self._load = process, process.memory, call, load
+        self._process, self._memory, self._loop, self._call, self._load = process, process.memory, loop, call, load
         self._results = [function.result for _, function in sorted(process.memory.abi.functions.items())]
         self.turn = self.step = self._value = 0
-        self._in_calls = self._timeout = 0.0
+        self._in_calls = 0.0
 
-    def run(self, address: int, size: int, _count: int, rounds: int, timeout: float) -> tuple[int, bytes] | None:
+    def run(self, address: int, size: int, _count: int, rounds: int) -> tuple[int, bytes] | None:
         """The last value and the report, as a board gives them. None if a call hangs."""
-        steps, times, self._timeout = Decoder().feed(self._memory.read(address, size)), Counter[int](), timeout
+        steps, times = Decoder().feed(self._memory.read(address, size)), Counter[int]()
         try:
             for self.turn in range(2, rounds + 1):
                 self._in_calls = 0
@@ -73,10 +75,13 @@ class SimLoop:
     def _make_call(self, stub: int, arguments: list[int]) -> int:
         clock, kind, returned = self._process.clock, self._results[stub], list[int]()
         begun = clock.now()
-        if isinstance(result := self._call(stub, arguments), Blocked):
+        if isinstance(result := self._call(self._loop.lane, stub, arguments), Blocked):
             result.on_return = lambda value: returned.append(to_number(kind, value))
-            if not clock.wait_until(lambda: returned, self._timeout):
+            if not clock.wait_until(lambda: returned, self._loop.timeout):
                 raise _Stuck
             result = returned[0]
-        self._in_calls += clock.now() - begun
+        if (seconds := clock.now() - begun) > self._loop.timeout:
+            raise _Stuck
+        self._in_calls += seconds
+        self._loop.signs_of_life += 1
         return widened(kind, from_number(kind, result) or 0)

@@ -19,6 +19,8 @@ class Mutant:
     """The requirement that a fault breaks. None for a lawful variation."""
     changes: tuple[Change, ...]
     settings: Mapping[str, int] = field(default_factory=dict)
+    may_skip: str = ""
+    """For a variation that takes away what some tests need: a part of the reason that they give."""
 
     @contextmanager
     def seeded(self) -> Iterator[None]:
@@ -36,8 +38,8 @@ def fault(name: str, breaks: str, *changes: Change, **settings: int) -> Mutant:
     return Mutant(name, breaks, changes, settings)
 
 
-def variation(name: str, *changes: Change, **settings: int) -> Mutant:
-    return Mutant(name, None, changes, settings)
+def variation(name: str, *changes: Change, may_skip: str = "", **settings: int) -> Mutant:
+    return Mutant(name, None, changes, settings, may_skip)
 
 
 def _around(real: Callable[..., Any], stand_in: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,6 +9,8 @@ from hil.errors import ProductFailure
 from hil.sim.agent import SimAgent
 from hil.sim.process import Blocked, SimProcess
 
+_COMPLAINTS = {"CreateDevice": "Fail to Create Device"}
+
 
 class _Failed(Exception):
     pass
@@ -40,7 +42,7 @@ def client(process: SimProcess, arguments: list[str]) -> int:
 
     def call(function: str, *values: object) -> None:
         if result := agent.call(function if function.startswith("MI_") else names.PREFIX + function, *values):
-            process.print(f"{function} failed: {result}")
+            process.print(f"{_COMPLAINTS.get(function, f'{function} failed')}, ret={result}")
             raise _Failed(result & 255)
 
     try:

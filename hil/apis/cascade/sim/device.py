@@ -16,7 +16,7 @@ Span = tuple[int, int]
 """A physical address and a size."""
 Node = tuple[int, int, int]
 """A source, a destination and a size."""
-IPU_SPEED, LINK_SPEED = 2e7, 5e8  # bytes a second
+IPU_SPEED, LINK_SPEED = 5e6, 5e7  # bytes a second
 
 
 @dataclass

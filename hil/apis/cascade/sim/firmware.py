@@ -19,7 +19,8 @@ from hil.sim.refusal import Refusal, require
 
 ReadFunction = Callable[[int, int, int, View | None], int] | None
 RC_MODE, EP_MODE = 0, 1
-MAX_THREADS = 64
+MAX_THREADS, CORES = 512, 2
+CALL_TIME = 2e-5
 
 
 class Firmware(System):
@@ -42,6 +43,7 @@ class Firmware(System):
         return hasattr(type(self), function)
 
     def enter(self, function: str, *arguments: Any) -> int | Blocked:
+        self.process.clock.sleep(CALL_TIME)
         try:
             return getattr(self, function)(*arguments) or 0
         except Refusal as refusal:
@@ -149,6 +151,7 @@ class Firmware(System):
         subnet = device.check_subnet(channel.network, subnet)
         batch = parameters.stSubnNetBatchInvokeParam.stInvokeParam
         self.check_priority(batch.s32TaskPrio)
+        self.check_affinity(batch.u32IpuAffinity)
         inputs, outputs = channel.network.subnets[subnet]
         offsets = self.output_offsets(parameters, len(outputs))
         items = self.items(batch, self.batch_size(batch, channel, len(inputs + outputs)), inputs, outputs)
@@ -162,6 +165,10 @@ class Firmware(System):
 
     def check_priority(self, priority: int) -> None:
         require(-10 <= priority <= 39, Err.INVALID_PARAM)
+
+    def check_affinity(self, cores: int) -> None:
+        """A mask, where 0 means any core."""
+        require(cores < 1 << CORES, Err.INVALID_PARAM)
 
     def batch_size(self, batch: View, channel: Channel, tensors: int) -> int:
         size: int = batch.u32BatchN
