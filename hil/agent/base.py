@@ -125,7 +125,11 @@ class Agent(RecordedMemory):
 
     def start(self, function: str, *arguments: object) -> PendingCall:
         """Make the call on a thread of its own."""
-        return self._begin(function, arguments, next(self._lanes))
+        return self._begin(function, arguments, self.new_lane())
+
+    def new_lane(self) -> int:
+        """For one call, or one loop, on a thread of its own."""
+        return next(self._lanes)
 
     def queue(self, check: Callable[[PendingCall], object], function: str, *arguments: object) -> None:
         """A call that goes out with the next request, which saves a round trip. `check` then judges it."""

@@ -16,6 +16,7 @@ from hil.agent.operations import (
     Inspect,
     Operation,
     Read,
+    Unchanged,
     Write,
     ref_in,
     refs_of,
@@ -27,7 +28,16 @@ from hil.agent.scalars import from_number
 from hil.agent.source_lines import Line, is_a_choice, is_hils_own
 from hil.agent.steps import Step
 from hil.agent.traced import Ref, Source
+from hil.agent.untouched import changed
 from hil.errors import ProductFailure, WrongData
+
+
+class OtherResult(ProductFailure):
+    """A call of a loop has returned something else than in the first round."""
+
+    def __init__(self, message: str, call: Call, result: Any) -> None:
+        super().__init__(message)
+        self.call, self.result = call, result
 
 
 def cannot_tell(seen: str, obstacle: str) -> ValueError:
@@ -51,6 +61,8 @@ class Differences:
         when = f"in round {turn:,} of {self.rounds:,}"
         if isinstance(operation := step.operation, Compared):
             return _changed_comparison(operation, when)
+        if isinstance(operation, Unchanged):
+            return changed(operation, when)
         source = value_given(operation)
         assert source
         if isinstance(operation, Inspect):
@@ -70,10 +82,11 @@ class Differences:
         if not broken and may_be_right and (obstacle := self._use_that_needs_python(source)):
             return cannot_tell(f"{subject} gave {expected} in round 1, and {got} {when}", obstacle)
 
-        is_wrong_data = not isinstance(operation, Call) or (operation.was_refused and not number)
         wanted = expected if is_exact else f"one like {show(source.value)}"
         message = f"{subject} differs {when}\n  expected: {wanted}\n  got:      {got}"
-        return claiming((WrongData if is_wrong_data else ProductFailure)(message), broken or Steady(source))
+        if not isinstance(operation, Call) or (operation.was_refused and not number):
+            return claiming(WrongData(message), broken or Steady(source))
+        return claiming(OtherResult(message, operation, now), broken or Steady(source))
 
     def _may_hold_a_handle(self, look: Inspect, turn: int) -> bool:
         """If the block has put or found one there, or if it is a whole struct that is new at once."""

@@ -45,6 +45,8 @@ class Journal:
         self.calls: deque[Call] = deque(maxlen=KEPT_CALLS)
         self.observations: dict[str, str] = {}
         """Behaviour on which the document is silent."""
+        self.coverage: dict[str, str] = {}
+        """How far a search got."""
         self.measurements: list[Measurement] = []
         self.codes: set[str] = set()
         """The return codes seen, by name."""

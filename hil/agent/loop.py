@@ -1,5 +1,7 @@
 """Run a block once, then have the board repeat it with no round trips."""
 
+import math
+import operator
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -31,6 +33,7 @@ from hil.transport.wire import Decoder, encode
 
 _FROM_OUTSIDE = (Command, Put, Event, Repeat)
 MOST_STEPS = 20_000
+_MOST_TIMED_ROUNDS = 1_000_000
 _PROGRESS_TIME = 0.25  # PROGRESS_EVERY of hil/c/loop.c
 
 
@@ -61,22 +64,89 @@ class Loop(Running):
         return call, f"{call}, in round {turn:,} of {self.rounds:,}"
 
 
+class Round:
+    """A block that has run once, in the form in which a board repeats it. The agent's heap must stay frozen."""
+
+    def __init__(self, agent: Agent, body: list[Operation], given_to_callbacks: Sequence[object] = ()) -> None:
+        self._agent, self._body, self._given_to_callbacks = agent, body, given_to_callbacks
+        self._handles = handles = Handles(body)
+        if handles.lost_pointers:
+            line = handles.lost_pointers[0].line
+            raise ValueError(
+                f"the block uses an address{f' at {line}' if line else ''} in a way that a board cannot repeat, as "
+                "with int(), a set or text; use plain arithmetic and comparisons on it, or write a for loop in place "
+                "of repeat"
+            )
+        self._steps = steps = Steps(body, handles).steps
+        if len(steps) > MOST_STEPS:
+            raise ValueError(f"the block has {len(steps):,} steps, and a board repeats at most {MOST_STEPS:,}")
+        self._timeout = max(each.timeout or agent.context.call_timeout for each in body if isinstance(each, Call))
+        with agent.context.journal.muted():
+            self._program = agent.buffer(b"".join(encode(step.op, step.numbers, step.blob) for step in steps))
+
+    @property
+    def seconds(self) -> float:
+        """How long its calls took."""
+        return sum(each.seconds for each in self._body if isinstance(each, Call))
+
+    def start(self, lane: int, rounds: int | None, seconds: float | None) -> Loop:
+        """The first of the `rounds` is done already. No further one begins after so many `seconds`."""
+        rounds = rounds or _MOST_TIMED_ROUNDS
+        loop, most_time = Loop(lane, self._steps, rounds, self._timeout), math.ceil((seconds or 0) * 1e9)
+        numbers = (operator.index(address_of(self._program)), len(self._program), len(self._steps), rounds, most_time)
+        self._agent.launch(loop, 0, 0, numbers, is_loop=True)
+        return loop
+
+    def finish(self, loop: Loop) -> Latency:
+        agent = self._agent
+        with agent.context.journal.muted():
+            if not agent.wait_for(loop, self._timeout + _PROGRESS_TIME):
+                hang = f"a call in a loop of {loop.rounds:,} rounds did not return within {self._timeout:g} s"
+                raise agent.give_up(hang, Returns(agent.process, None, hung=True))
+            agent.take_result(loop)
+            (_, (turn, step), _), *times = Decoder().feed(loop.output)
+            if step < len(self._steps):
+                differences = Differences(
+                    self._body, self._handles, self._given_to_callbacks, loop.rounds, agent.name_result
+                )
+                raise differences.error_for(self._steps[step], loop.value, turn)
+        for source in self._handles.loose:
+            source.is_outdated = True
+        totals = list(accumulate(count for _, (_, count), _ in times))
+        percentiles = (times[bisect_left(totals, share * totals[-1])][1][0] / 1e9 for share in (0.5, 0.9, 0.99, 1))
+        return Latency(totals[-1], *percentiles)
+
+
 @contextmanager
-def repeating(agent: Agent, rounds: int) -> Iterator[Latency]:
+def first_round(agent: Agent) -> Iterator[list[Operation]]:
+    """Gives what the block does, for a Round."""
+    journal = agent.context.journal
+    agent.settle()
+    with journal.capturing() as body, watching(journal.note_use):
+        yield body
+        agent.settle()
+    _require_repeatable(agent, body)
+
+
+@contextmanager
+def repeating(agent: Agent, rounds: int, seconds: float | None = None) -> Iterator[Latency]:
     if isinstance(rounds, bool) or not isinstance(rounds, int) or not 0 < rounds < 2**63:
         raise ValueError(f"repeat takes a whole number of rounds, from 1, and not {rounds!r}")
+    if seconds is not None and not 0 < seconds < 2**32:
+        raise ValueError(f"repeat takes a number of seconds above 0, and not {seconds!r}")
     agent.settle()
     let_go(source_of(rounds))
-    rounds, latency, journal = int(rounds), Latency(), agent.context.journal
+    rounds, latency = int(rounds), Latency()
     with agent.heap.frozen(), _CallbackRounds(agent, rounds) as callbacks:
-        with journal.capturing() as body, watching(journal.note_use):
+        with first_round(agent) as body:
             yield latency
-            agent.settle()
-        _require_repeatable(agent, body)
-        journal.record(Repeat(agent.process, body, rounds))
+        agent.context.journal.record(record := Repeat(agent.process, body, rounds))
         if rounds > 1:
             callbacks.end_first_round()
-            _run(agent, body, rounds, latency, callbacks.first_arguments)
+            recorded = Round(agent, body, callbacks.first_arguments)
+            vars(latency).update(vars(recorded.finish(recorded.start(agent.caller.lane, rounds, seconds))))
+            record.rounds = 1 + latency.rounds
+            callbacks.expect_all(record.rounds)
 
 
 class _CallbackRounds:
@@ -91,12 +161,12 @@ class _CallbackRounds:
         self._caller.on_callback = self._take
         return self
 
-    def __exit__(self, error: object, *_: object) -> None:
+    def __exit__(self, *_: object) -> None:
         self._caller.on_callback = None
-        if not error and self._later not in (None, expected := len(self._first) * (self._rounds - 1)):
-            raise WrongData(
-                f"the later rounds of {self._rounds:,} made {self._later:,} callbacks, and not {expected:,}"
-            )
+
+    def expect_all(self, rounds: int) -> None:
+        if self._later != (expected := len(self._first) * (rounds - 1)):
+            raise WrongData(f"the later rounds of {rounds:,} made {self._later:,} callbacks, and not {expected:,}")
 
     @property
     def first_arguments(self) -> list[object]:
@@ -137,34 +207,3 @@ def _require_repeatable(agent: Agent, body: list[Operation]) -> None:
             "a board can repeat only the calls and the memory of one thread of one process, with at least one call; "
             "move commands, files, faults, other processes and any inner repeat out of the block"
         )
-
-
-def _run(agent: Agent, body: list[Operation], rounds: int, latency: Latency, given_to_callbacks: list[object]) -> None:
-    if (handles := Handles(body)).lost_pointers:
-        line = handles.lost_pointers[0].line
-        raise ValueError(
-            f"the block uses an address{f' at {line}' if line else ''} in a way that a board cannot repeat, as with "
-            "int(), a set or text; use plain arithmetic and comparisons on it, or write a for loop in place of repeat"
-        )
-    if len(steps := Steps(body, handles).steps) > MOST_STEPS:
-        raise ValueError(f"the block has {len(steps):,} steps, and a board repeats at most {MOST_STEPS:,}")
-    timeout = max(each.timeout or agent.context.call_timeout for each in body if isinstance(each, Call))
-    loop = Loop(agent.caller.lane, steps, rounds, timeout)
-    with agent.context.journal.muted():
-        program = agent.buffer(b"".join(encode(step.op, step.numbers, step.blob) for step in steps))
-        agent.launch(loop, 0, 0, (int(address_of(program)), len(program), len(steps), rounds), is_loop=True)
-        if not agent.wait_for(loop, timeout + _PROGRESS_TIME):
-            hang = f"a call in a loop of {rounds:,} rounds did not return within {timeout:g} s"
-            raise agent.give_up(hang, Returns(agent.process, None, hung=True))
-        agent.take_result(loop)
-        (_, (turn, step), _), *times = Decoder().feed(loop.output)
-        if turn <= rounds:
-            differences = Differences(body, handles, given_to_callbacks, rounds, agent.name_result)
-            raise differences.error_for(steps[step], loop.value, turn)
-    for source in handles.loose:
-        source.is_outdated = True
-    totals = list(accumulate(count for _, (_, count), _ in times))
-    latency.rounds = totals[-1]
-    latency.p50, latency.p90, latency.p99, latency.max = (
-        times[bisect_left(totals, share * totals[-1])][1][0] / 1e9 for share in (0.5, 0.9, 0.99, 1)
-    )

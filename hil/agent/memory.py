@@ -1,7 +1,8 @@
 """A process's memory as a test uses it. Each step is recorded, and what is read knows where it came from."""
 
+import operator
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -27,7 +28,7 @@ from hil.agent.abi import (
 from hil.agent.claims import Holds, claiming
 from hil.agent.heap import Heap
 from hil.agent.journal import CallContext
-from hil.agent.operations import Allocate, Assume, Fill, Inspect, Load, Operand, Operation, Read, Store, Write
+from hil.agent.operations import Allocate, Assume, Fill, Inspect, Load, Operand, Operation, Read, Scrub, Store, Write
 from hil.agent.pattern import Pattern
 from hil.agent.pointers import Text, address
 from hil.agent.scalars import decode
@@ -40,6 +41,7 @@ from hil.errors import WrongData
 
 CHECKSUM, BYTES, TEXT = Int("checksum", 8, signed=False), CType("bytes", 0), CType("text", 0)
 """What an Inspect gives."""
+JUNK = Pattern.solid(0x5A)
 _SHOWN_BYTES = 16
 _ZEROS_AFTER_TEXT = 4  # a whole wide character
 Range = tuple[int, int]
@@ -79,6 +81,10 @@ class RecordedMemory(Memory):
         at.assign(members or {})
         return at.view()
 
+    def new_with_margins(self, kind: CType, spelling: str, margin: int) -> View:
+        """So many bytes on either side of it are its own too."""
+        return self._allocate(kind, spelling, kind.size + margin, lead=margin).view()
+
     def buffer(self, content: int | bytes) -> View:
         """So many zero bytes, or a copy of these. A zero follows them."""
         if isinstance(content, int) and content < 0:
@@ -88,7 +94,7 @@ class RecordedMemory(Memory):
         return self.new(array(BYTE, size), value, spare=1)
 
     def lasting_copy(self, content: str | bytes) -> View:
-        """Of an argument. It is never used again, since a library may hold on to it."""
+        """Of an argument. Its memory is never used again, since a library may hold on to it."""
         data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
         at = self._allocate(array(BYTE, len(data)), "char", len(data) + _ZEROS_AFTER_TEXT, data)
         assert at.block
@@ -119,11 +125,15 @@ class RecordedMemory(Memory):
 
     def checksums(self, ranges: Sequence[Range]) -> list[int]:
         """XXH64 of each."""
-        found = self._checksums([(int(start), size) for start, size in ranges])
+        found = self.ask_for_checksums(ranges)()
         return [
             traced(Traced, checksum, self._inspected(start, size, checksum, CHECKSUM))
             for (start, size), checksum in zip(ranges, found, strict=True)
         ]
+
+    def ask_for_checksums(self, ranges: Sequence[Range]) -> Callable[[], list[int]]:
+        """Of the bytes as they are now, and as no step of a test. Only the function that it returns waits."""
+        return self._ask_for_checksums([(operator.index(start), size) for start, size in ranges])
 
     def values(self, views: Sequence[View]) -> list[Any]:
         """Read several scalars in one round trip."""
@@ -138,6 +148,11 @@ class RecordedMemory(Memory):
         """With zeros, unless a pattern is given."""
         self._changing(Fill(self.process, ref(address), size, pattern))
         self._fill(int(address), size, pattern)
+
+    def scrub(self, address: int, size: int) -> None:
+        """Fill with JUNK what sound firmware does not read."""
+        self.context.journal.record(Scrub(self.process, ref(address), size, JUNK))
+        self._fill(operator.index(address), size, JUNK)
 
     def load(self, address: int, size: int, path: str, offset: int = 0) -> int:
         """Copy from a file on the board. Returns how many bytes there were."""
@@ -155,7 +170,8 @@ class RecordedMemory(Memory):
         """How memory differs from these bytes, or None. Checksums find the place, so little is read."""
 
         def is_same(low: int, high: int) -> bool:
-            return self._checksums([(int(address) + low, high - low)])[0] == xxhash.xxh64_intdigest(expected[low:high])
+            [found] = self.ask_for_checksums([(address + low, high - low)])()
+            return found == xxhash.xxh64_intdigest(expected[low:high])
 
         low, high = 0, len(expected)
         if is_same(low, high):
@@ -201,11 +217,12 @@ class RecordedMemory(Memory):
         number = traced(Real if isinstance(source.type, Float) else Traced, source.value, source)
         return watched(number) if self.exact and uses.watchers else number
 
-    def _allocate(self, kind: CType, spelling: str, size: int, content: bytes | None = None) -> Place:
-        start, drop, is_used = self.heap.allocate(size, alignment_of(kind))
+    def _allocate(self, kind: CType, spelling: str, size: int, content: bytes | None = None, lead: int = 0) -> Place:
+        start, drop, is_used = self.heap.allocate(lead + size, alignment_of(kind))
+        start += lead
         if is_used:
             self._fill(start, size, None)
-        operation = Allocate(self.process, Source(self._void_pointer, start), kind, spelling, size, content)
+        operation = Allocate(self.process, Source(self._void_pointer, start), kind, spelling, size, content, lead)
         self.context.journal.record(operation, len(content or b""))
         block = Block(size, drop if content is None else None)
         if self.heap.grace:  # so that a pointer to it that the library hands back holds it too
@@ -241,7 +258,7 @@ class RecordedMemory(Memory):
     def _load(self, address: int, size: int, path: str, offset: int) -> int: ...
 
     @abstractmethod
-    def _checksums(self, ranges: Sequence[Range]) -> list[int]: ...
+    def _ask_for_checksums(self, ranges: Sequence[Range]) -> Callable[[], list[int]]: ...
 
     @abstractmethod
     def _reserve(self, size: int) -> tuple[int, int]:

@@ -59,6 +59,8 @@ class Allocate(Operation):
     spelling: str
     size: int
     content: bytes | None = None
+    lead: int = 0
+    """How many bytes in front of it are its own too."""
 
 
 @dataclass(slots=True, eq=False)
@@ -83,6 +85,11 @@ class Fill(Operation):
     address: Where
     size: int
     pattern: Pattern | None
+
+
+@dataclass(slots=True, eq=False)
+class Scrub(Fill):
+    """Junk where sound firmware does not look: in an output before a call, or in an argument after one."""
 
 
 @dataclass(slots=True, eq=False)
@@ -113,6 +120,18 @@ class Inspect(Operation):
     gives: Source
     data: bytes | None = None
     """Kept only for a reproducer."""
+
+
+@dataclass(slots=True, eq=False)
+class Snapshot(Inspect):
+    """A checksum that serves only for an Unchanged, so it may be another in each round of a loop."""
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Unchanged(Inspect):
+    since: Source
+    """What a Snapshot of the same bytes gave."""
+    complaint: str
 
 
 @dataclass(slots=True, eq=False)

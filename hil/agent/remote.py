@@ -112,7 +112,9 @@ class RemoteAgent(Agent):
     def _write(self, address: int, data: bytes) -> None:
         for start in range(0, len(data), CHUNK):
             if self._channel.write(address + start, data[start : start + CHUNK]) >= CHUNK:
-                self._checksums([(address, 0)])  # paces a long write, so that it eats no later call's deadline
+                self._ask_for_checksums(
+                    [(address, 0)]
+                )()  # paces a long write, so that it eats no later call's deadline
 
     def _read_many(self, ranges: Sequence[Range]) -> list[bytes]:
         output, data = self.caller.output, self.caller.output_data
@@ -142,9 +144,9 @@ class RemoteAgent(Agent):
             raise LabError(f"cannot read {path}: {os.strerror(error)}", board=self.process.board)
         return copied
 
-    def _checksums(self, ranges: Sequence[Range]) -> list[int]:
+    def _ask_for_checksums(self, ranges: Sequence[Range]) -> Callable[[], list[int]]:
         asked = [(self._channel.ask(Op.SUM, each), each[1]) for each in ranges]
-        return [self._reply(reply, size)[1][0] for reply, size in asked]
+        return lambda: [self._reply(reply, size)[1][0] for reply, size in asked]
 
     def _reserve(self, size: int) -> tuple[int, int]:
         size = max(size, _RESERVE)

@@ -78,6 +78,11 @@ class Steps:
                 self._add(Op.LOAD, [address, size, offset], path.encode())
             case ops.Read():
                 self._read(operation)
+            case ops.Snapshot(address=address, size=size, gives=gives):
+                self._add(Op.SUM, [address, size], gives=gives)
+            case ops.Unchanged(address=address, size=size, since=since):
+                self._add(Op.SUM, [address, size])
+                self._add(Op.EXPECT, [Likeness.SAME, Ref(since)])
             case ops.Inspect(address=address, size=size, checksum=checksum):
                 self._add(Op.SUM, [address, size])
                 self._add(Op.EXPECT, [Likeness.SAME, checksum])

@@ -205,6 +205,10 @@ class Bench(ABC):
         """Note behaviour on which the document is silent. Reports show it, and show when it changes."""
         self.journal.observations[str(topic)] = str(behaviour)
 
+    def covered(self, topic: str, extent: object) -> None:
+        """Note how far a search or a loop got. Reports show it, and do not compare it with earlier runs."""
+        self.journal.coverage[str(topic)] = str(extent)
+
     def measure(
         self, name: str, value: float, unit: str, *, low: float | None = None, high: float | None = None
     ) -> None:

@@ -141,12 +141,13 @@ static int take_step(Loop *loop, Message *step)
     return 1;
 }
 
-static void report(const uint64_t *number, const Lane *lane, const Loop *loop, const uint64_t *histogram)
+/* `step` is where it stopped: behind the last one, if all was as expected. */
+static void report(const uint64_t *number, const Lane *lane, size_t step, const Loop *loop, const uint64_t *histogram)
 {
     Queue outcome = {0};
     unsigned bucket;
 
-    put_message(&outcome, REPLY, NUMBERS(lane->round, lane->step), NULL, 0);
+    put_message(&outcome, REPLY, NUMBERS(lane->round, step), NULL, 0);
     for (bucket = 0; bucket < BUCKETS; bucket++)
         if (histogram[bucket])
             put_message(&outcome, REPLY, NUMBERS(time_of(bucket), histogram[bucket]), NULL, 0);
@@ -160,8 +161,9 @@ void hil_repeat(Lane *lane, const Message *request)
     const uint64_t *number = request->number, *given = number + CALL_ARGUMENTS;
     Queue program = {POINTER(given[0]), 0, given[1], given[1]};
     size_t count = given[2], step;
-    uint64_t *histogram = calloc(BUCKETS, sizeof *histogram), rounds = given[3];
-    Loop loop = {calloc(count, sizeof(Message)), 0, 0, nanoseconds(), 0, (int)number[CALL_ERRNO], 1};
+    uint64_t *histogram = calloc(BUCKETS, sizeof *histogram), rounds = given[3], most_time = given[4];
+    uint64_t begun = nanoseconds();
+    Loop loop = {calloc(count, sizeof(Message)), 0, 0, begun, 0, (int)number[CALL_ERRNO], 1};
 
     if (!histogram || !loop.steps)
         abort();
@@ -179,9 +181,11 @@ void hil_repeat(Lane *lane, const Message *request)
         if (step < count)
             break;
         histogram[bucket_of(loop.in_calls)]++;
+        if (most_time && loop.now - begun > most_time)
+            break;
     }
     lane->ticket = 0;
-    report(number, lane, &loop, histogram);
+    report(number, lane, step, &loop, histogram);
     lane->round = 0;
     free(histogram);
     free(loop.steps);

@@ -22,6 +22,7 @@ from hil.agent.operations import (
     Paused,
     Read,
     Repeat,
+    Scrub,
     Store,
     Wait,
     Write,
@@ -56,6 +57,7 @@ class Body:
         self._last_use: dict[Source, int] = dict.fromkeys(checked, len(operations))
         self._changed_at: dict[Source, list[int]] = {}
         self._overrun: set[Source] = set()
+        self._scrubbed = {ref.source for each in operations if isinstance(each, Scrub) for ref in refs_of(each)}
         self._assumed: set[Source] = set()
         self._to_assume = {source for each in operations if isinstance(each, Assume) for source in each.sources}
         self._to_assume -= set(checked)
@@ -75,7 +77,8 @@ class Body:
         values = self.values
         match operation:
             case Allocate():
-                values.allocate(operation, is_overrun=operation.gives in self._overrun)
+                gives = operation.gives
+                values.allocate(operation, is_overrun=gives in self._overrun, is_scrubbed=gives in self._scrubbed)
             case Write(address=address, type=kind, bits=bits, value=operand, data=data):
                 block = address.source if isinstance(address, Ref) else None  # it may be spelt out, letter by letter
                 require_no_secret(latest := self._written.get(block, b"")[-_LONGEST_SECRET:] + data)
@@ -205,7 +208,7 @@ class Body:
                 if not isinstance(operation, Read | Inspect):
                     self._changed_at.setdefault(ref.source, []).append(at)
                 size = getattr(operation, "size", 0) or len(getattr(operation, "data", None) or b"")
-                if ref.offset + size > block.type.size:
+                if ref.offset < 0 or ref.offset + size > block.type.size:
                     self._overrun.add(ref.source)
 
     def _read(self, at: int, read: Read) -> None:

@@ -20,6 +20,7 @@ from hil.agent.operations import (
     Put,
     Read,
     Repeat,
+    Scrub,
     Store,
     Wait,
     Write,
@@ -145,6 +146,8 @@ class Selection:
         unplaced: list[Operation] = []
         for operation in self._operations:
             changed: set[Source] = set()
+            if isinstance(operation, Scrub):
+                continue
             if isinstance(operation, Write | Store | Fill | Load) and isinstance(operation.address, Ref):
                 changed = set(map(self._object, operation.address.source.leaves()))
                 for block in changed:

@@ -25,6 +25,7 @@ class Block:
     operation: Allocate
     name: str
     is_on_the_heap: bool
+    is_scrubbed: bool
     initial: dict[c_text.Path, str] | None = field(default_factory=dict)
     """None once it is declared."""
 
@@ -41,11 +42,11 @@ class Values:
     def variable(self, hint: str) -> str:
         return variable(next(self._numbers), hint)
 
-    def allocate(self, operation: Allocate, *, is_overrun: bool) -> None:
+    def allocate(self, operation: Allocate, *, is_overrun: bool, is_scrubbed: bool) -> None:
         hint = "text" if operation.content is not None else "buffer" if _is_bytes(operation.type) else ""
         name = self.variable(operation.gives.name or hint or c_text.name_after(operation.spelling))
         is_large = operation.size > _LARGEST_ON_THE_STACK or (is_overrun and not _is_bytes(operation.type))
-        self.blocks[operation.gives] = Block(operation, name, is_large)
+        self.blocks[operation.gives] = Block(operation, name, is_large, is_scrubbed)
 
     def keep(self, source: Source, expression: str, hint: str) -> None:
         """In a variable of its own."""
@@ -159,7 +160,7 @@ class Values:
         assert text
         if not ref.offset:
             return text, kind
-        moved = f"{text} {'+' if ref.offset > 0 else '-'} {number(abs(ref.offset))}"
+        moved = _moved(text, ref.offset)
         return (f"(char *){moved}", _pointer(_CHAR)) if isinstance(kind, Pointer) else (moved, kind)
 
     def _object(self, operand: Object | Ref, wanted: CType) -> tuple[str, CType]:
@@ -177,11 +178,11 @@ class Values:
         if not block:
             return self._given(address)
         start = self._object(Ref(address.source), _pointer(VOID))[0]
-        return f"(char *){start}" + f" + {number(address.offset)}" * bool(address.offset), _pointer(_CHAR)
+        return f"(char *){_moved(start, address.offset)}", _pointer(_CHAR)
 
     def _as_literal(self, block: Block, address: Ref, wanted: CType) -> str:
         """For text that the library can only read, and for paths."""
-        if (content := block.operation.content) is None or address.offset or block.initial is None:
+        if (content := block.operation.content) is None or address.offset or block.initial is None or block.is_scrubbed:
             return ""
         text = self._content(content)
         is_read_only = (isinstance(wanted, Pointer) and wanted.const) or text != content
@@ -219,17 +220,24 @@ class Values:
         operation, name, initial, block.initial = block.operation, block.name, block.initial, None
         kind, spelling = operation.type, re.sub(r"\bconst\b ?", "", operation.spelling)
         lines: Sequence[str]
-        if operation.content is not None and len(text := self._content(operation.content)) <= LONGEST_LITERAL:
-            lines = [f"static char {name}[] = {c_text.quoted(text)};"]
-        elif operation.content is not None:
-            path = self._files.with_data("text", text)
-            lines = [f"static char {name}[{len(text) + 1}];", f'load_file({name}, {len(text)}, "{path}", 0);']
+        if operation.content is not None:
+            text = self._content(operation.content)
+            room = max(len(text) + 1, operation.size if block.is_scrubbed else 0)
+            declared = f"char {name}[{room}]" if block.is_scrubbed else f"static char {name}[{room}]"
+            if len(text) <= LONGEST_LITERAL:
+                lines = [f"{declared} = {c_text.quoted(text)};"]
+            else:
+                path = self._files.with_data("text", text)
+                lines = [f'{declared} = "";', f'load_file({name}, {len(text)}, "{path}", 0);']
         elif block.is_on_the_heap:
             item, _, inner = re.sub(r"\[\w+\]", "|", spelling, count=1).partition("|")
             declared = f"{item} (*{name}){inner}" if inner else c_text.declaration(f"{item.strip()} *", name)
             size = str(operation.size) if isinstance(kind, Array) else f"sizeof *{name}"
             spare = "" if isinstance(kind, Array) or operation.size == kind.size else f" + {operation.size - kind.size}"
-            lines = [f"{declared} = calloc(1, {size}{spare});"]
+            if lead := operation.lead:
+                lines = [f"{declared} = (void *)((char *)calloc(1, {lead} + {size}{spare}) + {lead});"]
+            else:
+                lines = [f"{declared} = calloc(1, {size}{spare});"]
         else:
             if _is_bytes(kind):
                 spelling = re.sub(r"\[.*", f"[{max(operation.size, 1)}]", spelling)
@@ -246,6 +254,10 @@ def callback_head(name: str, signature: Function, parameters: Sequence[str]) -> 
     spellings = [c_text.spelling_of(kind) or "void *" for kind in (signature.result, *signature.parameters)]
     declared = ", ".join(map(c_text.declaration, spellings[1:], parameters, strict=False)) or "void"
     return f"static {c_text.declaration(spellings[0], name)}({declared})"
+
+
+def _moved(start: str, offset: int) -> str:
+    return f"{start} {'+' if offset > 0 else '-'} {number(abs(offset))}" if offset else start
 
 
 def _pointer(target: CType) -> Pointer:

@@ -40,6 +40,7 @@ def attempt_record(
     for fact in bench.witness.evidence().facts:
         if isinstance(fact, KernelEvent) and not fact.from_kernel:
             record.observations[f"on the console of {fact.board}, but not from its kernel"] = clean(fact.line)
+    record.coverage = {clean(topic): clean(extent) for topic, extent in journal.coverage.items()}
     record.measurements = [Measured(**asdict(measurement)) for measurement in journal.measurements]
     record.codes = sorted(journal.codes)
     if ruling.blame:

@@ -83,6 +83,8 @@ class Attempt(Record):
     known: str = ""
     """The reason, if this is a listed known failure."""
     observations: dict[str, str] = {}
+    coverage: dict[str, str] = {}
+    """How far its searches and loops got."""
     measurements: Annotated[list[Measured], BeforeValidator(_with_values)] = []
     codes: list[str] = []
     calls: list[str] = []

@@ -66,8 +66,9 @@ class SimAgent(Agent):
         self._write(address, data := self._process.host.files[path][offset : offset + size])
         return len(data)
 
-    def _checksums(self, ranges: Sequence[Range]) -> list[int]:
-        return [xxhash.xxh64_intdigest(data) for data in self._read_many(ranges)]
+    def _ask_for_checksums(self, ranges: Sequence[Range]) -> Callable[[], list[int]]:
+        found = [xxhash.xxh64_intdigest(data) for data in self._read_many(ranges)]
+        return lambda: found
 
     def _reserve(self, size: int) -> tuple[int, int]:
         start = self._memory.allocate(size := max(size, 16 * PAGE))

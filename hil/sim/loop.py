@@ -31,9 +31,11 @@ class SimLoop:
         self.turn = self.step = self._value = 0
         self._in_calls = 0.0
 
-    def run(self, address: int, size: int, _count: int, rounds: int) -> tuple[int, bytes] | None:
+    def run(self, address: int, size: int, _count: int, rounds: int, most_time: int) -> tuple[int, bytes] | None:
         """The last value and the report, as a board gives them. None if a call hangs."""
         steps, times = Decoder().feed(self._memory.read(address, size)), Counter[int]()
+        clock = self._process.clock
+        begun = clock.now()
         try:
             for self.turn in range(2, rounds + 1):
                 self._in_calls = 0
@@ -41,9 +43,11 @@ class SimLoop:
                     if not self._take(steps, *steps[self.step]):
                         return self._value, encode(Op.REPLY, (self.turn, self.step))
                 times[round(self._in_calls * 1e9)] += 1
+                if most_time and (clock.now() - begun) * 1e9 > most_time:
+                    break
         except _Stuck:
             return None
-        return 0, b"".join(encode(Op.REPLY, each) for each in ((rounds + 1, 0), *sorted(times.items())))
+        return 0, b"".join(encode(Op.REPLY, each) for each in ((self.turn, len(steps)), *sorted(times.items())))
 
     def _take(self, steps: list[Message], op: int, numbers: list[int], blob: bytes) -> bool:
         memory, order = self._memory, self._memory.abi.byteorder

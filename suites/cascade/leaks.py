@@ -9,48 +9,54 @@ from hil.apis.cascade import Cascade
 from hil.apis.cascade.library import Library
 from hil.board.base import HEAP
 
-HEAP_LOTS, HEAP_ROUNDS, HEAP_TIME = 4, 500, 120.0
-"""Two lots decide for all but the heap, which must go on growing for so many lots, and so many rounds or seconds."""
+LOTS, ROUNDS, SECONDS = 4, 500, 120.0
+"""A leak goes on growing for so many lots, and for so many rounds or seconds."""
 _UNKNOWN = 2**31
 
 Amounts = dict[tuple[str, str], int]
 """By resource and board."""
 
 
-def expect_no_leak(cascade: Cascade, work: Callable[[], int], libraries: list[Library] | None = None) -> None:
-    """`work` does one lot, and returns how many rounds that was."""
-    if libraries is None:
-        libraries = [cascade, *(service.library for service in cascade.services.all[:1] if service.library)]
-    free = dict.fromkeys(libraries, _UNKNOWN)
+def served_by_hil(cascade: Cascade) -> list[Library]:
+    return [service.library for service in cascade.services.all if service.library]
+
+
+def expect_no_leak(cascade: Cascade, work: Callable[[], int], libraries: list[Library] | None = None) -> int:
+    """`work` does one lot, and returns how many rounds that was. Returns how many there were in all."""
+    watched = [cascade, *served_by_hil(cascade)] if libraries is None else libraries
+    free, lots = dict.fromkeys(watched, _UNKNOWN), list[int]()
 
     def held() -> Amounts:
         amounts: Amounts = {}
-        for library in libraries:
-            largest = library.largest_block(free[library])
-            free[library] = largest if free[library] == _UNKNOWN else free[library]
-            with cascade.bench.journal.muted():  # a reproducer has no need of these commands
+        for library in watched:
+            with cascade.bench.journal.muted():  # a reproducer has no need of these
+                largest = library.largest_block(free[library])
                 counts = library.board.holdings(library.process) | {"bytes of device memory": -largest}
+            free[library] = largest if free[library] == _UNKNOWN else free[library]
             amounts |= {(what, library.board.name): count for what, count in counts.items()}
         return amounts
 
-    clock, history = cascade.bench.clock, [held()]
-    begun, rounds = clock.now(), work()
-    history.append(held())
-    rounds = min(rounds, work())
+    def growing() -> Amounts:
+        return _growing(history, min(lots))
 
     def only_heap_grows() -> bool:
-        history[2:] = [held()]
-        return all(what == HEAP for what, _ in _growing(history, rounds))
+        history[-1] = held()
+        return all(what == HEAP for what, _ in growing())
 
-    if clock.wait_until(only_heap_grows, 2):  # an EP may release things late
-        while _growing(history, rounds) and (
-            (lots := len(history) - 1) < HEAP_LOTS or (lots * rounds < HEAP_ROUNDS and clock.now() < begun + HEAP_TIME)
-        ):
-            work()
-            history.append(held())
-    if growing := _growing(history, rounds):
-        taken = "; ".join(f"{least} more {what} on {board}" for (what, board), least in growing.items())
-        pytest.fail(f"each of {len(history) - 1} lots of {rounds} rounds took at least {taken}")
+    def is_too_early_to_tell() -> bool:
+        return len(lots) < LOTS or (sum(lots) < ROUNDS and clock.now() < begun + SECONDS)
+
+    clock, history = cascade.bench.clock, [held()]
+    begun = clock.now()
+    while len(lots) < 2 or (growing() and is_too_early_to_tell()):
+        lots.append(work())
+        history.append(held())
+    if any(what != HEAP for what, _ in growing()):  # an EP may release things late
+        clock.wait_until(only_heap_grows, cascade.bench.config.ready_timeout)
+    if leaked := growing():
+        taken = "; ".join(f"{least} more {what} on {board}" for (what, board), least in leaked.items())
+        pytest.fail(f"each of {len(lots)} lots of {min(lots)} rounds took at least {taken}")
+    return sum(lots)
 
 
 def _growing(history: list[Amounts], rounds: int) -> Amounts:
@@ -58,5 +64,5 @@ def _growing(history: list[Amounts], rounds: int) -> Amounts:
     steps = {
         key: min(after.get(key, 0) - before.get(key, 0) for before, after in pairwise(history)) for key in history[0]
     }
-    heap_step, other_step = min(max(rounds, 32), 1024), max(rounds // 4, 1)
-    return {key: step for key, step in steps.items() if step >= (heap_step if key[0] == HEAP else other_step)}
+    heap_step = min(max(rounds, 32), 1024)
+    return {key: step for key, step in steps.items() if step >= (heap_step if key[0] == HEAP else 1)}

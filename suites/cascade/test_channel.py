@@ -6,14 +6,20 @@ from hil.apis.cascade import Cascade, Channel, Err
 from hil.apis.cascade.codes import BAD_ARGUMENT, INVOKE_FAILED, NO_MODEL, UNREADABLE
 from hil.apis.cascade.reader import Reader
 from hil.bench.model import Model
-from hil.suites.cascade.checks import QUEUES, expect_working, repeat, working_reader
+from hil.suites.cascade.checks import QUEUES, cut_model, expect_working, working_reader
+from hil.suites.cascade.volume import BUDGET, from_the_host
 
 MANY_CHANNELS = 70
 
 
 @pytest.mark.requirement("CAS-CHN-002")
 def test_read_function_supplies_the_model(cascade: Cascade, model: Model) -> None:
-    expect_working(cascade, cascade.open(model, reader=working_reader(cascade, model)))
+    reader = Reader(cascade, model, returns_size=working_reader(cascade, model).returns_size)
+
+    channel = cascade.open(model, reader=reader)
+
+    assert reader.contexts, "CreateCHN never called the read function"
+    expect_working(cascade, channel)
 
 
 @pytest.mark.requirement("CAS-CHN-003")
@@ -47,7 +53,7 @@ def test_destroying_one_channel_spares_the_other(cascade: Cascade, channel: Chan
 def test_null_pointer_is_refused(cascade: Cascade, model: Model, null: str) -> None:
     cascade.create_device(model)
     arguments = {
-        "id": cascade.new("MI_IPU_CHN"),
+        "id": cascade.output("MI_IPU_CHN"),
         "attributes": cascade.channel_attributes(),
         "reader": None,
         "path": model.path,
@@ -64,13 +70,21 @@ def test_missing_model_is_refused(cascade: Cascade, model: Model) -> None:
 
 
 @pytest.mark.requirement("CAS-CHN-008")
-@pytest.mark.parametrize("damage", ["empty", "zeros", "start-only", "read-fails-halfway"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "empty",
+        "zeros",
+        *(pytest.param(name, marks=pytest.mark.destructive) for name in ("start-only", "read-fails-halfway")),
+    ],
+)
 def test_broken_model_is_never_run(cascade: Cascade, model: Model, damage: str) -> None:
+    """Firmware that runs half a model could harm the IPU."""
     half, path, reader = cascade.bench.model_size(model) // 2, None, None
     if damage == "read-fails-halfway":
         reader = Reader(cascade, model, returns_size=working_reader(cascade, model).returns_size, length=half)
     elif damage == "start-only":
-        path = cascade.bench.model_prefix(model, min(half, 4096))
+        path = cut_model(cascade, model)
     else:
         path = cascade.board.write(f"models/{damage}.bad", bytes(2048 if damage == "zeros" else 0))
 
@@ -84,6 +98,16 @@ def test_foreign_model_is_never_run(cascade: Cascade) -> None:
 
     with cascade.refuses(BAD_ARGUMENT | INVOKE_FAILED | {Err.MISMATCH_MODEL}):
         cascade.infer(cascade.open(foreign))
+
+
+@pytest.mark.requirement("CAS-CHN-014")
+@pytest.mark.parametrize("length", [300, 1100, 4000])
+def test_long_path_is_refused_or_loaded(cascade: Cascade, model: Model, length: int) -> None:
+    path = "/." * ((length - len(model.path)) // 2) + model.path
+
+    with cascade.may_refuse("such a path"):
+        assert cascade.static_info(path) == cascade.static_info(model)
+        expect_working(cascade, cascade.open(model, path=path))
 
 
 @pytest.mark.requirement("CAS-CHN-010")
@@ -110,10 +134,15 @@ def test_running_out_of_channels_does_no_harm(cascade: Cascade, channel: Channel
     tensors, channels = cascade.tensors(channel), [channel]
 
     with cascade.may_refuse(f"up to {MANY_CHANNELS} channels"):
-        repeat(cascade, MANY_CHANNELS - 1, lambda: channels.append(cascade.create_channel(channel.model)))
+        from_the_host(
+            cascade, lambda: channels.append(cascade.create_channel(channel.model)), MANY_CHANNELS - 1, BUDGET
+        )
 
     assert len({each.id for each in channels}) == len(channels), "two live channels have the same id"
-    cascade.invoke(channels[-1], tensors)
+    for each in channels:
+        tensors.clear_outputs()
+        cascade.invoke(each, tensors)
+        tensors.expect_right()
     for each in channels[1:]:
         cascade.destroy_channel(each.id)
     expect_working(cascade, channel)

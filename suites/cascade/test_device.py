@@ -1,10 +1,12 @@
 """CreateDevice and DestroyDevice."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from hil.apis.cascade import Cascade, Channel, names
 from hil.apis.cascade.codes import BAD_ARGUMENT, BAD_SOC_COUNT, INVOKE_FAILED, NO_DEVICE, NO_LINK
-from hil.apis.cascade.reader import CONTEXT, Reader
+from hil.apis.cascade.reader import Reader
 from hil.bench.model import Model
 from hil.suites.cascade.checks import expect_working
 
@@ -120,6 +122,17 @@ def test_unfitting_buffers_give_an_error_or_the_right_output(cascade: Cascade, m
         expect_working(cascade, cascade.create_channel(model))
 
 
+@pytest.mark.requirement("CAS-DEV-011")
+@pytest.mark.parametrize("bits", [8, 16, 20])
+def test_larger_buffers_give_the_right_output(cascade: Cascade, model: Model, bits: int) -> None:
+    """Each size is rounded up until its low bits are 0. Up to 64 KiB more is no reason for a refusal."""
+    sizes = [size + -int(size) % 2**bits for size in cascade.buffer_sizes(model)]
+
+    with cascade.may_refuse("up to 1 MiB more") if bits > 16 else nullcontext():
+        cascade.call("CreateDevice", cascade.device_attributes(sizes), None, None, cascade.rc_mode)
+        expect_working(cascade, cascade.create_channel(model))
+
+
 @pytest.mark.requirement("CAS-DEV-012")
 def test_reserved_words_are_refused_or_ignored(cascade: Cascade, model: Model) -> None:
     with cascade.may_refuse("reserved words that are not zero"):
@@ -131,10 +144,11 @@ def test_reserved_words_are_refused_or_ignored(cascade: Cascade, model: Model) -
 @pytest.mark.parametrize("source", ["missing-file", "failing-function"])
 def test_absent_firmware_is_refused_or_not_needed(cascade: Cascade, model: Model, source: str) -> None:
     reader = Reader(cascade, model, length=0) if source == "failing-function" else None
+    nothing = cascade.board.path("no-such-firmware")
 
     with cascade.may_refuse("firmware that cannot be read"):
         cascade.call(
-            "CreateDevice", cascade.device_attributes(cascade.buffer_sizes(model)), reader, CONTEXT, cascade.rc_mode
+            "CreateDevice", cascade.device_attributes(cascade.buffer_sizes(model)), reader, nothing, cascade.rc_mode
         )
         expect_working(cascade, cascade.create_channel(model))
 
@@ -143,7 +157,7 @@ def test_absent_firmware_is_refused_or_not_needed(cascade: Cascade, model: Model
 def test_ep_mode_on_an_ep_answers(cascade: Cascade, model: Model) -> None:
     sizes = cascade.buffer_sizes(model)
     ep = cascade.services.take_for_agent()[0].load()
-    attributes = ep.new(names.DEVICE_ATTRIBUTES, u32SocNum=len(sizes), au32MaxVariableBufSize=sizes)
+    attributes = ep.argument(names.DEVICE_ATTRIBUTES, u32SocNum=len(sizes), au32MaxVariableBufSize=sizes)
 
     with cascade.may_refuse("a device in EP mode") as attempt:
         ep.call("CreateDevice", attributes, None, None, ep.ep_mode)

@@ -1,77 +1,96 @@
-"""Many rounds: a short count by default, a long one with --soak."""
+"""Many rounds, each of them checked. An error that comes once in 200 shows in 920 of them, 99 times in 100."""
 
 import pytest
 
-from hil.apis.cascade import Cascade, Channel, names
+from hil.apis.cascade import Cascade, Channel
 from hil.bench.model import Model
-from hil.suites.cascade.checks import expect_right, expect_working, repeat
-from hil.suites.cascade.dma import Move, Transfer
+from hil.suites.cascade.dma import DIRECTIONS, Transfer
 from hil.suites.cascade.leaks import expect_no_leak
+from hil.suites.cascade.volume import Effort, efforts, from_the_host, loop_for, on_the_board
 
-
-def lengths(short: int, soak: int) -> pytest.MarkDecorator:
-    """Each count is done at least twice."""
-    cases = [pytest.param(short, False, id="short"), pytest.param(soak, True, id="soak", marks=pytest.mark.soak)]
-    return pytest.mark.parametrize(("count", "soak"), cases)
+ENOUGH_FOR_RARE_ERRORS = 920
+MOST_NODES = 64
 
 
 @pytest.mark.requirement("CAS-END-001")
-@lengths(35, 1000)
-def test_channels_use_nothing_up(cascade: Cascade, channel: Channel, count: int, soak: bool) -> None:
-    model = channel.model
+@efforts()
+def test_channels_use_nothing_up(cascade: Cascade, channel: Channel, effort: Effort) -> None:
+    """The total passes 2^8."""
+    model, tensors = channel.model, cascade.infer(channel)
     cascade.destroy_channel(channel.id)
 
     def once() -> None:
-        cascade.destroy_channel(cascade.create_channel(model).id)
+        tensors.clear_outputs()
+        cascade.invoke(made := cascade.create_channel(model), tensors)
+        tensors.expect_right()
+        cascade.destroy_channel(made.id)
 
-    expect_no_leak(cascade, lambda: repeat(cascade, count, once, soak=soak))
-    expect_working(cascade, cascade.create_channel(model))
+    done = expect_no_leak(cascade, lambda: loop_for(model)(cascade, once, 135 * effort.times, effort.seconds))
+
+    cascade.bench.covered("channels", f"{done:,}")
 
 
 @pytest.mark.requirement("CAS-END-002")
-@lengths(10, 300)
-def test_devices_use_nothing_up(cascade: Cascade, model: Model, count: int, soak: bool) -> None:
-    attributes = cascade.device_attributes(cascade.buffer_sizes(model))
+@efforts(soak=15)
+def test_devices_use_nothing_up(cascade: Cascade, model: Model, effort: Effort) -> None:
+    """Every other one is destroyed with its channel still there, if the library allows that."""
+    attributes = cascade.reusable(cascade.device_attributes(cascade.buffer_sizes(model)))
+    tensors = cascade.tensors(cascade.open(model))
+    cascade.destroy_channel(*cascade.channels)
+    cascade.destroy_device()
 
-    def once() -> None:
-        cascade.call("CreateDevice", attributes, None, None, cascade.rc_mode)
-        cascade.destroy_channel(cascade.create_channel(model).id)
-        cascade.destroy_device()
+    def twice() -> None:
+        for is_tidy in (True, False):
+            cascade.call("CreateDevice", attributes, None, None, cascade.rc_mode)
+            tensors.clear_outputs()
+            cascade.invoke(channel := cascade.create_channel(model), tensors)
+            tensors.expect_right()
+            if not is_tidy:
+                with cascade.may_refuse("destroying a device that has a channel"):
+                    cascade.destroy_device()
+            if cascade.has_device:
+                cascade.destroy_channel(channel.id)
+                cascade.destroy_device()
 
-    once()
-    expect_no_leak(cascade, lambda: repeat(cascade, count, once, soak=soak))
-    expect_working(cascade, cascade.open(model))
+    done = expect_no_leak(cascade, lambda: 2 * from_the_host(cascade, twice, 9 * effort.times, effort.seconds))
+
+    cascade.bench.covered("devices", f"{done:,}")
 
 
 @pytest.mark.requirement("CAS-END-003")
-@lengths(130, 35_000)
-def test_inferences_stay_right(cascade: Cascade, channel: Channel, count: int, soak: bool) -> None:
-    """The totals pass 2^8, and 2^16 in the soak."""
-    tensors = cascade.infer(channel)
-    arguments = (channel.id, cascade.invoke_parameters(tensors), cascade.new(names.RUNTIME_INFO), 0, cascade.rc_mode)
+@efforts(soak=32)
+def test_inferences_stay_right(cascade: Cascade, any_model: Model, effort: Effort) -> None:
+    """The input changes each time. The main model's total passes 2^11, and 2^16 in the soak."""
+    tensors = cascade.infer(channel := cascade.open(any_model))
+    wanted = effort.times * (2100 if any_model.name == "cascade" else ENOUGH_FOR_RARE_ERRORS)
 
-    def once() -> None:
-        cascade.call("SubNetInvoke", *arguments, timeout=channel.model.config.timeout)
+    def twice() -> None:
+        for variant in (1, 0):
+            tensors.load(variant)
+            cascade.invoke(channel, tensors)
+            tensors.expect_right()
 
-    def infer() -> int:
-        done = repeat(cascade, count, once, soak=soak)
-        tensors.clear_outputs()
-        cascade.invoke(channel, tensors)
-        expect_right(tensors)
-        return done
+    done = expect_no_leak(cascade, lambda: 2 * loop_for(any_model)(cascade, twice, wanted // 4, effort.seconds))
 
-    expect_no_leak(cascade, infer)
+    cascade.bench.covered("checked inferences", f"{done:,} of {wanted:,}")
 
 
 @pytest.mark.requirement("CAS-END-003", "CAS-DMA-008")
-@lengths(20, 35_000)
-def test_transfers_stay_right(cascade: Cascade, transfer: Transfer, count: int, soak: bool) -> None:
-    linklist = transfer.linklist(moves := [Move(0, 0, transfer.size)])
+@efforts(soak=36)
+def test_transfers_stay_right(cascade: Cascade, model: Model, effort: Effort) -> None:
+    """Both sides get new data before each list. With lists of 32 nodes, the total passes 2^16."""
+    transfer = Transfer.open(cascade, model, "set")
+    moves, linklists = transfer.scatter(min(cascade.max_nodes, MOST_NODES)), {}
+    for transfer.direction in DIRECTIONS:
+        linklists[transfer.direction] = cascade.reusable(transfer.linklist(moves))
+    wanted = 1000 * effort.times
 
-    def send() -> int:
-        done = repeat(cascade, count, lambda: transfer.send(linklist), soak=soak)
-        transfer.renew()
-        transfer.run(moves)
-        return done
+    def each_way() -> None:
+        for transfer.direction, linklist in linklists.items():
+            transfer.renew()
+            transfer.expect(moves, transfer.send(linklist))
 
-    expect_no_leak(cascade, send)
+    done = expect_no_leak(cascade, lambda: on_the_board(cascade, each_way, wanted // 2, effort.seconds))
+
+    cascade.bench.covered("checked linklists each way", f"{done:,} of {wanted:,}")
+    cascade.bench.covered("checked nodes", f"{done * 2 * (len(moves) + 2):,}")

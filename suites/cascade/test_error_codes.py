@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import pytest
 
+from hil.agent.view import View
 from hil.apis.cascade import Cascade, Channel, Err, names
 from hil.apis.cascade.codes import (
-    BAD_ARGUMENT,
     BAD_CHANNEL,
     BAD_MODE,
     BAD_SUBNET,
@@ -15,7 +15,7 @@ from hil.apis.cascade.codes import (
     NO_DEVICE,
 )
 from hil.bench.model import Model
-from hil.suites.cascade.checks import expect_working, repeat
+from hil.suites.cascade.checks import expect_working, longest_wait
 from hil.suites.cascade.dma import Move, Transfer
 
 CHANNEL_CALLS = ("SubNetInvoke", *names.LATER_FUNCTIONS[:3], "DestroyCHN")
@@ -34,11 +34,11 @@ def prepare(cascade: Cascade, model: Model, function: str) -> tuple[Channel, Cal
     """A live channel, and a way to make the call with any id and all its other arguments valid for that channel."""
     if function in ("SetRemoteInputBuf", "GetRemoteInputBuf"):
         transfer = Transfer.open(cascade, model, function[:3].lower())
-        linklist = transfer.linklist([Move(0, 0, transfer.size)])
+        linklist = cascade.reusable(transfer.linklist([Move(0, 0, transfer.size)]))
         return transfer.channel, lambda number: transfer.send(linklist, channel_id=number)
     if function == "QueryRemoteInputBufInfo":
         cascade.require_version_1_1(function)
-        return cascade.open(model), lambda number: cascade.call(function, number, 0, cascade.new(names.INPUT_DESC))
+        return cascade.open(model), lambda number: cascade.call(function, number, 0, cascade.output(names.INPUT_DESC))
     channel = cascade.open(model)
     if function == "DestroyCHN":
         return channel, cascade.destroy_channel
@@ -87,7 +87,7 @@ def test_channel_call_before_any_device_is_refused(cascade: Cascade, function: s
         cascade.require_version_1_1(function)
         arguments: tuple[object, ...] = (0, cascade.agent.new_for(names.PREFIX + function, 2))
     elif function == "SubNetInvoke":
-        arguments = (cascade.new(names.INVOKE_PARAMETERS), cascade.new(names.RUNTIME_INFO), 0, cascade.rc_mode)
+        arguments = (cascade.new(names.INVOKE_PARAMETERS), cascade.output(names.RUNTIME_INFO), 0, cascade.rc_mode)
     else:
         arguments = (cascade.rc_mode,)
 
@@ -117,13 +117,15 @@ def test_unknown_work_mode_is_refused(cascade: Cascade, model: Model, function: 
         arguments = ()
     elif function == "CreateCHN":
         cascade.create_device(model)
-        arguments = (cascade.new("MI_IPU_CHN"), cascade.channel_attributes(), None, model.path)
+        arguments = (cascade.output("MI_IPU_CHN"), cascade.channel_attributes(), None, model.path)
     else:
         channel = cascade.open(model)
-        invocation = (cascade.invoke_parameters(cascade.tensors(channel)), cascade.new(names.RUNTIME_INFO), 0)
+        invocation = (cascade.invoke_parameters(cascade.tensors(channel)), cascade.output(names.RUNTIME_INFO), 0)
         arguments = (channel.id, *(invocation if function == "SubNetInvoke" else ()))
 
-    for mode in (2, -1):
+    arguments = tuple(cascade.reusable(each) if isinstance(each, View) else each for each in arguments)
+
+    for mode in (2, -1, 2**8, 2**16):
         with cascade.refuses(BAD_MODE):
             cascade.call(function, *arguments, mode, timeout=model.config.timeout)
 
@@ -151,24 +153,6 @@ def test_channel_for_a_subnet_that_the_model_lacks_never_runs(cascade: Cascade, 
         cascade.invoke(cascade.create_channel(channel.model, tensors.subnet_id), tensors)
 
 
-@pytest.mark.requirement("CAS-ERR-004")
-def test_refusals_leave_no_trace(cascade: Cascade, channel: Channel) -> None:
-    model = channel.model
-    cut = cascade.bench.model_prefix(model, min(cascade.bench.model_size(model) // 2, 4096))
-
-    def load_bad_models() -> None:
-        for path in (cut, f"{model.path}.missing"):
-            with cascade.may_refuse("a cut model" if path == cut else "a missing model"):
-                cascade.destroy_channel(cascade.create_channel(model, path=path).id)
-
-    repeat(cascade, 35, load_bad_models)
-    with cascade.refuses(BAD_ARGUMENT | INVOKE_FAILED):
-        cascade.call("SubNetInvoke", channel.id, None, cascade.new(names.RUNTIME_INFO), 0, cascade.rc_mode)
-
-    expect_working(cascade, channel)
-    expect_working(cascade, cascade.create_channel(model))
-
-
 @pytest.mark.parametrize(
     "fault",
     [
@@ -183,4 +167,4 @@ def test_fault_of_the_lab_gives_a_fitting_code(cascade: Cascade, model: Model, f
     cascade.services.disturbed = True
 
     with cascade.bench.fault(fault), cascade.refuses(FAULTS[fault][1]):
-        cascade.invoke(cascade.open(model), tensors)
+        cascade.invoke(cascade.open(model), tensors, timeout=longest_wait(cascade, model))

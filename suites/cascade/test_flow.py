@@ -13,6 +13,8 @@ from hil.errors import Hung, ProductFailure
 from hil.text import last_lines
 
 DESCRIBE = "MI_IPU_GetInOutTensorDesc"
+NO_DEVICE_YET = "Fail to Create Device"
+"""What the example client prints, also when an EP is not yet ready again after its last client."""
 
 
 @pytest.mark.requirement("CAS-FLOW-001", "CAS-INFO-001", "CAS-DEV-001", "CAS-CHN-001")
@@ -36,14 +38,18 @@ def run_client(cascade: Cascade, model: Model, path: str, loops: int) -> tuple[i
     cascade.require_service()
     cascade.buffer_sizes(model)
     assert model.input_file
-    client = cascade.bench.start_program(
-        cascade.board, "client", "-m", path, "-i", model.input_path, "-l", f"{loops:x}"
-    )
-    timeout = cascade.bench.config.call_timeout + (1 + loops) * model.config.timeout
-    if not client.ended_within(timeout):
-        raise Hung(f"the client did not end within {timeout:g} s. It printed:\n{last_lines(client.log)}")
-    cascade.bench.check_started(cascade.board, "client", client)
-    return client.wait(), [int(loop) for loop in re.findall(r" loop(\d+) success", client.log)], client.log
+    clock, config = cascade.bench.clock, cascade.bench.config
+    timeout, deadline = config.call_timeout + (1 + loops) * model.config.timeout, clock.now() + config.ready_timeout
+    while True:
+        client = cascade.bench.start_program(
+            cascade.board, "client", "-m", path, "-i", model.input_path, "-l", f"{loops:x}"
+        )
+        if not client.ended_within(timeout):
+            raise Hung(f"the client did not end within {timeout:g} s. It printed:\n{last_lines(client.log)}")
+        cascade.bench.check_started(cascade.board, "client", client)
+        if NO_DEVICE_YET not in client.log or clock.now() > deadline:
+            return client.wait(), [int(loop) for loop in re.findall(r" loop(\d+) success", client.log)], client.log
+        clock.sleep(1)
 
 
 def expect_client_completes(cascade: Cascade, model: Model) -> None:

@@ -1,18 +1,20 @@
-"""Heartbeats cannot be watched, only provoked: by silencing one side, in a fresh trial each time."""
+"""Silences of the RC, and an EP that is dead or paused. The settings in the ids are slowed for an RC that needs it."""
+
+from collections.abc import Callable
+from functools import partial
 
 import pytest
 
-from hil.apis.cascade import Cascade, Channel
+from hil.agent.pending import PendingCall
+from hil.apis.cascade import Cascade, Channel, names
 from hil.apis.cascade.codes import DISCONNECTED
 from hil.bench.model import Model
-from hil.errors import LabError, ProductFailure, WrongData
-from hil.suites.cascade.checks import expect_right, expect_working
-from hil.suites.cascade.dma import Move, Transfer
-from hil.suites.cascade.timing import BRISK, EARLY_TOLERANCE, MORE_BEATS, SLOWER_BEATS, Heartbeat
+from hil.suites.cascade.checks import expect_working, longest_wait
+from hil.suites.cascade.dma import Move, Transfer, move_both_ways, no_buffers, transfer_beside
+from hil.suites.cascade.timing import BRISK, MORE_BEATS, SLOWER_BEATS, Heartbeat
+from hil.suites.cascade.trials import Trial, brisk_heartbeats, run_trials
+from hil.suites.cascade.volume import on_the_board
 
-TRIALS = 6
-BUSY_BOARD = 0.25
-"""A trial does not count if a board stood still for this many seconds."""
 PAUSED_EP_WAIT = 8.0
 SETTINGS = [
     pytest.param(BRISK, id=str(BRISK)),
@@ -21,67 +23,30 @@ SETTINGS = [
 ]
 
 
-def silence(application: Cascade, seconds: float) -> float:
-    """Returns the most that it can have lasted."""
-    bench = application.bench
-    if "rc_silent" not in bench.config.faults:
-        return application.process.pause_for(seconds)
-    begun = bench.clock.now()
-    with bench.fault("rc_silent"):
-        bench.clock.sleep(seconds)
-    return bench.clock.now() - begun
+def try_a_silence(cascade: Cascade, model: Model, setting: Heartbeat, *, is_forgiven: bool) -> None:
+    """The first setting is tried on two starts in a row, and the others in a process that has served with the first."""
+    brisk = brisk_heartbeats(cascade, model)
+    beat = setting.slowed(brisk.scale)
+    provoke = partial(Trial.fall_silent, seconds=beat.short if is_forgiven else beat.long, is_forgiven=is_forgiven)
 
+    if beat == brisk:
+        trial = run_trials(cascade, model, beat, provoke, starts=2)
+    else:
+        trial = run_trials(cascade, model, beat, provoke, after=brisk)
 
-def after_silences(
-    cascade: Cascade, model: Model, beat: Heartbeat, silences: list[float], *, connected: bool
-) -> Cascade:
-    """The application of a trial that ended as it should. Fails once two undisturbed trials have not."""
-    bench, contradictions = cascade.bench, 0
-    for _ in range(TRIALS):
-        cascade.services.serve(beat.config)
-        application = cascade.another()
-        tensors = application.tensors(channel := application.open(model))
-        bench.stood_still()
-        longest = 0.0
-        for seconds in silences:
-            bench.clock.sleep(3 * beat.period_ms / 1000 * (longest > 0))
-            longest = max(longest, silence(application, seconds))
-        if not silences:
-            bench.clock.sleep(2 * beat.long)
-        try:
-            if connected:
-                application.invoke(channel, tensors)
-                expect_right(tensors)
-            else:
-                with application.refuses(DISCONNECTED, "after a long silence"):
-                    application.invoke(channel, tensors)
-        except WrongData:
-            raise
-        except ProductFailure as contradiction:
-            late = connected and longest > beat.short + EARLY_TOLERANCE
-            contradictions += not late and bench.stood_still() < BUSY_BOARD
-            if contradictions == 2 or application.process.ended:
-                contradiction.add_note(
-                    f"  with heartbeats of {beat}, after silences of {[round(each, 2) for each in silences]} s"
-                )
-                raise
-            application.process.kill()
-        else:
-            if longest:
-                bench.measure(
-                    f"silence {'forgiven' if connected else 'not forgiven'} at {beat}",
-                    longest,
-                    "s",
-                    **{"high" if connected else "low": beat.limit},
-                )
-            return application
-        cascade.services.check()
-    raise LabError(f"the boards were too busy to time heartbeats in {TRIALS} trials", "run this on an idle bench")
+    if is_forgiven:
+        cascade.bench.measure(f"silence forgiven at {beat}", trial.silences[-1], "s", high=beat.limit)
+    else:
+        cascade.bench.measure(f"silence not forgiven at {beat}", trial.silences[-1], "s", low=beat.limit)
 
 
 @pytest.mark.requirement("CAS-HB-001")
 def test_idle_rc_stays_connected(cascade: Cascade, model: Model) -> None:
-    after_silences(cascade, model, BRISK, [], connected=True)
+    def stay_idle(trial: Trial) -> None:
+        cascade.bench.clock.sleep(trial.beat.long + 4 * trial.beat.period)
+        trial.expect_connected()
+
+    run_trials(cascade, model, brisk_heartbeats(cascade, model), stay_idle)
 
 
 @pytest.mark.requirement("CAS-HB-001")
@@ -92,35 +57,91 @@ def test_idle_rc_stays_connected_to_the_benchs_own_service(cascade: Cascade, cha
     expect_working(cascade, channel)
 
 
+@pytest.mark.requirement("CAS-HB-010")
+@pytest.mark.parametrize("work", ["invoke", "transfer"])
+def test_rc_that_is_never_idle_stays_connected(cascade: Cascade, model: Model, work: str) -> None:
+    def stay_busy(trial: Trial) -> None:
+        application = trial.application
+        if work == "invoke":
+            parameters = application.reusable(application.invoke_parameters(trial.tensors))
+            arguments = (trial.channel.id, parameters, application.new(names.RUNTIME_INFO), 0, application.rc_mode)
+            once = partial(application.call, "SubNetInvoke", *arguments, timeout=model.config.timeout)
+        elif transfer := transfer_beside(application, model):
+            once = partial(transfer.send, application.reusable(transfer.linklist([Move(0, 0, transfer.size)])))
+        else:
+            raise no_buffers(cascade)
+        cascade.bench.covered("calls", f"{on_the_board(application, once, 10**7, trial.beat.long):,}")
+        trial.expect_connected()
+
+    run_trials(cascade, model, brisk_heartbeats(cascade, model), stay_busy)
+
+
 @pytest.mark.requirement("CAS-HB-002")
 @pytest.mark.parametrize("beat", SETTINGS)
 def test_silence_below_the_limit_is_forgiven(cascade: Cascade, model: Model, beat: Heartbeat) -> None:
-    after_silences(cascade, model, beat, [beat.short], connected=True)
+    try_a_silence(cascade, model, beat, is_forgiven=True)
 
 
 @pytest.mark.requirement("CAS-HB-003", "CAS-HB-004", "CAS-HB-005")
 @pytest.mark.parametrize("beat", SETTINGS)
 def test_silence_beyond_the_limit_disconnects(cascade: Cascade, model: Model, beat: Heartbeat) -> None:
-    after_silences(cascade, model, beat, [beat.long], connected=False)
+    try_a_silence(cascade, model, beat, is_forgiven=False)
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        pytest.param("threshold", marks=pytest.mark.requirement("CAS-HB-004")),
+        pytest.param("period", marks=pytest.mark.requirement("CAS-HB-005")),
+    ],
+)
+def test_setting_beyond_16_bits_is_refused_or_kept(cascade: Cascade, model: Model, member: str) -> None:
+    """Cut to 8 or 16 bits, it would give a limit of 100 ms."""
+    cut = Heartbeat(1, 100)
+    beat = cut._replace(threshold=2**16 + 1) if member == "threshold" else cut._replace(period_ms=2**16 + 100)
+    for service in cascade.services.take_for_agent():
+        service.run(beat.config)
+
+    with cascade.may_refuse("such a setting") as attempt:
+        cascade.services.await_ready()
+
+    if attempt.accepted:
+        (trial := Trial(cascade, model, beat)).connect()
+        trial.fall_silent(cut.long, is_forgiven=True)
+        trial.application.process.kill()  # to tidy up could take a whole period
 
 
 @pytest.mark.requirement("CAS-HB-006")
 def test_short_silences_do_not_add_up(cascade: Cascade, model: Model) -> None:
-    after_silences(cascade, model, BRISK, [BRISK.short] * 4, connected=True)
+    def fall_silent_often(trial: Trial) -> None:
+        for _ in range(2):
+            trial.pause(trial.beat.short)
+            cascade.bench.clock.sleep(3 * trial.beat.period)
+        trial.fall_silent(trial.beat.short, is_forgiven=True)
+
+    run_trials(cascade, model, brisk_heartbeats(cascade, model), fall_silent_often)
 
 
 @pytest.mark.requirement("CAS-HB-007")
 def test_disconnected_rc_can_start_again(cascade: Cascade, model: Model) -> None:
-    application = after_silences(cascade, model, BRISK, [BRISK.long], connected=False)
+    """Twice in one service's life."""
 
-    with application.may_refuse("destroying a disconnected channel"):
-        application.destroy_channel(*application.channels)
-    with application.may_refuse("destroying a disconnected device"):
-        application.destroy_device()
-    cascade.services.await_ready(10)  # every EP, or a spare one could hide one that stays busy
-    application.create_device(model)
+    def drop_and_start_again(trial: Trial) -> None:
+        application = trial.application
+        for _ in range(2):
+            trial.fall_silent(trial.beat.long, is_forgiven=False)
+            for channel_id in sorted(application.channels):
+                with application.may_refuse("destroying a disconnected channel"):
+                    application.destroy_channel(channel_id)
+            with application.may_refuse("destroying a disconnected device"):
+                application.destroy_device()
+            application.forget_device()
+            cascade.services.await_ready()  # every EP, or a spare one could hide one that stays busy
+            trial.connect()
+            trial.expect_connected()
+            move_both_ways(transfer_beside(application, model))
 
-    expect_working(application, application.create_channel(model))
+    run_trials(cascade, model, brisk_heartbeats(cascade, model), drop_and_start_again)
 
 
 @pytest.mark.requirement("CAS-HB-008")
@@ -131,7 +152,7 @@ def test_inference_with_a_dead_ep_is_refused(cascade: Cascade, channel: Channel)
 
     for _ in range(2):
         with cascade.refuses(DISCONNECTED):
-            cascade.invoke(channel, tensors)
+            cascade.invoke(channel, tensors, timeout=longest_wait(cascade, channel.model))
 
 
 @pytest.mark.requirement("CAS-HB-008")
@@ -140,39 +161,54 @@ def test_transfer_with_a_dead_ep_is_refused_or_right(cascade: Cascade, transfer:
     for service in cascade.services.take():
         service.kill()
 
-    with cascade.may_refuse("a transfer with a dead EP") as attempt:
-        call = transfer.send(transfer.linklist(moves := [Move(0, 0, transfer.size)]))
+    with cascade.may_refuse("a transfer with a dead EP"):
+        transfer.run([Move(0, 0, transfer.size)])
 
-    if attempt.accepted:
-        transfer.expect(moves, call)
+
+def while_paused(cascade: Cascade, name: str, start: Callable[[], PendingCall]) -> PendingCall:
+    paused = [service.process for service in cascade.services.take() if service.process]
+    for process in paused:
+        process.pause()
+    call = start()
+    cascade.bench.record(
+        f"while the EP is paused, {name}", "returns" if call.returned_within(PAUSED_EP_WAIT) else "waits"
+    )
+    for process in paused:
+        process.resume()
+    return call
 
 
 @pytest.mark.requirement("CAS-HB-009")
 def test_paused_ep_never_causes_a_wrong_output(cascade: Cascade, channel: Channel) -> None:
-    """The call may time out, or wait. Either way its late answer must not be taken for the next call's."""
-    expected = cascade.infer(channel, 1).result()
-    stale, fresh = cascade.tensors(channel, 1), cascade.tensors(channel, 0)
-    paused = [service.process for service in cascade.services.take() if service.process]
-    for process in paused:
-        process.pause()
+    """A call may time out, or wait. Either way its late answer must not be taken for a later call's."""
+    stale, fresh = cascade.infer(channel, 1), cascade.tensors(channel)
+    stale.expect_right()
+    stale.clear_outputs()
+    transfer, patience = transfer_beside(cascade, channel.model), longest_wait(cascade, channel.model)
 
-    call = cascade.start(
-        "SubNetInvoke",
-        channel.id,
-        cascade.invoke_parameters(stale),
-        cascade.new("MI_IPU_RuntimeInfo_t"),
-        0,
-        cascade.rc_mode,
-    )
-    cascade.bench.record(
-        "while the EP is paused, the call", "returns" if call.returned_within(PAUSED_EP_WAIT) else "waits"
-    )
-    for process in paused:
-        process.resume()
+    def infer_again() -> None:
+        for variant in (0, 1, 0):
+            with cascade.may_refuse("the next inferences"):
+                fresh.load(variant)
+                cascade.invoke(channel, fresh)
+                fresh.expect_right()
 
+    call = while_paused(cascade, "an inference", partial(cascade.start_invoke, channel, stale))
     with cascade.may_refuse("an inference on a paused EP"):
-        cascade.finish(call, channel.model.config.timeout)
-        stale.expect(expected, "the same inference made earlier")
-    with cascade.may_refuse("the next inference"):
-        cascade.invoke(channel, fresh)
-        expect_right(fresh)
+        cascade.finish(call, patience)
+        stale.expect_right()
+    infer_again()
+    if not transfer:
+        return
+
+    with cascade.may_refuse("the next transfers"):
+        move_both_ways(transfer)
+        transfer.direction = "set"
+        transfer.renew_locally()
+        arguments = (transfer.channel.id, transfer.ep, transfer.linklist(moves := [Move(0, 0, transfer.size)]))
+        call = while_paused(cascade, "a transfer", partial(cascade.start, transfer.function, *arguments))
+        with cascade.may_refuse("a transfer to a paused EP") as attempt:
+            cascade.finish(call, patience)
+        transfer.expect(moves, call.record) if attempt.accepted else transfer.renew()
+        move_both_ways(transfer)
+    infer_again()

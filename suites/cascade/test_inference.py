@@ -1,15 +1,29 @@
 """SubNetInvoke. Beyond the golden files, results are checked against each other, under the model's own rule."""
 
+from contextlib import nullcontext, suppress
+from typing import Any
+
 import pytest
 
+from hil.agent.memory import JUNK
 from hil.apis.cascade import Cascade, Channel, names
-from hil.apis.cascade.codes import BAD_ADDRESS, BAD_ARGUMENT, INVOKE_FAILED
+from hil.apis.cascade.codes import BAD_ADDRESS, BAD_ARGUMENT, INVOKE_FAILED, HelperError
 from hil.apis.cascade.names import Err
-from hil.apis.cascade.tensors import PAGE, Outputs, Tensors
+from hil.apis.cascade.outputs import Outputs
+from hil.apis.cascade.tensors import PAGE
 from hil.bench.model import Model
-from hil.suites.cascade.checks import JUNK, expect_right, expect_working, guarded
+from hil.suites.cascade.checks import expect_working
 
 RUNTIME_FIELDS = ("u64IpuTime", "u64BandWidth", "u64BandWidthRead", "u64BandWidthWrite")
+LARGER_BATCHES = (4, 5, 8, 9, 16, 17)
+VARIANTS = 7
+"""How many different inputs a batch has. As a prime, it shows an index that wraps at a power of two."""
+OFFSETS = (1, 4, 64, 2**8, 2**8 + 64, PAGE - 64, 2**16, 2**16 + PAGE, 2**20 + 2**8)
+LAYOUTS: dict[str, dict[str, Any]] = {
+    "packed": {"is_packed": True},
+    "reversed": {"is_reversed": True},
+    "packed-reversed": {"is_packed": True, "is_reversed": True},
+}
 
 
 def alone(cascade: Cascade, model: Model, variant: int, subnet_id: int = 0) -> Outputs:
@@ -53,51 +67,72 @@ def test_each_subnet_writes_its_own_outputs_and_nothing_else(cascade: Cascade, a
     cascade.destroy_channel(channel.id)
 
     for subnet_id, subnet in enumerate(subnets):
-        channel = cascade.create_channel(any_model, subnet_id)
-        tensors = cascade.tensors(channel)
-        tensors.load(1, from_file=False)
-        before, blank = tensors.surroundings(), tensors.result()
+        tensors = cascade.tensors(channel := cascade.create_channel(any_model, subnet_id))
+        # On other inputs, such as zeros, two subnets may well give the same.
+        has_real_input = subnet == subnets[0] and any_model.config.input is not None
+        tensors.load(0, from_file=has_real_input)
         cascade.invoke(channel, tensors)
-        assert tensors.surroundings() == before, f"subnet {subnet_id} changed its inputs, or memory around its tensors"
-        result = tensors.result()
-        assert result != blank, f"subnet {subnet_id} wrote no output"
-        for twin in [at for at, other in enumerate(subnets[:subnet_id]) if other == subnet]:
-            assert result.checksums != results[twin].checksums, (
+        tensors.expect_right()
+        results.append(tensors.result())
+        for twin in [at for at in range(subnet_id) if has_real_input and subnets[at] == subnet]:
+            assert results[-1].checksums != results[twin].checksums, (
                 f"subnet {subnet_id} gives the very output of subnet {twin}"
             )
-        results.append(result)
         cascade.destroy_channel(channel.id)
 
 
 @pytest.mark.requirement("CAS-RUN-004")
 def test_batch_equals_its_items_run_singly(cascade: Cascade, any_model: Model) -> None:
-    declared = any_model.config.batches
-    if not (sizes := [size for size in declared or (2, 3) if size > 1]):
+    """Sizes that the bench does not list for the model may be refused."""
+    declared = [size for size in any_model.config.batches or () if size > 1]
+    if any_model.config.batches and not declared:
         pytest.skip(f"not applicable: the model '{any_model.name}' takes one item at a time")
     single = cascade.open(any_model)
-    expected = [cascade.infer(single, variant).result() for variant in range(max(sizes))]
+    tensors, most = cascade.tensors(single), cascade.largest_batch(single)
+    sizes = sorted({*declared, *(size for size in (2, 3, *LARGER_BATCHES, most) if 1 < size <= min(most, 65))})
+    for variant in range(VARIANTS):
+        tensors.load(variant)
+        cascade.invoke(single, tensors)
+        tensors.expect_right()
     cascade.destroy_channel(single.id)
+    accepted = []
 
-    def run(size: int) -> None:
-        channel = cascade.create_channel(any_model, batch=size)
-        tensors = cascade.tensors(channel, *range(size))
-        before = tensors.surroundings()
-        cascade.invoke(channel, tensors)
-        for item in range(size):
-            tensors.expect(expected[item], "the same input run alone", item)
-        assert tensors.surroundings() == before, "the batch changed its inputs, or memory around its tensors"
-        cascade.destroy_channel(channel.id)
-
-    accepted = bool(declared)
     for size in sizes:
-        if declared:
-            run(size)
-        else:
-            with cascade.may_refuse(f"a batch of {size}"):
-                run(size)
-                accepted = True
+        with (
+            nullcontext() if size in declared else cascade.may_refuse(f"a batch of {size}"),
+            suppress(*[HelperError] * (size not in declared)),
+        ):
+            channel = cascade.create_channel(any_model, batch=size)
+            cascade.infer(channel, *(item % VARIANTS for item in range(size))).expect_right()
+            accepted.append(size)
+            with cascade.may_refuse("a batch below the channel's maximum"):
+                cascade.infer(channel, *((item + 1) % VARIANTS for item in range(size - 1))).expect_right()
+        for channel_id in sorted(cascade.channels):
+            cascade.destroy_channel(channel_id)
+
+    cascade.bench.covered("batches", ", ".join(map(str, accepted)))
     if not accepted:
         pytest.skip(f"batches were refused; if the model takes them, say so in models.{any_model.name}.batches")
+
+
+@pytest.mark.requirement("CAS-RUN-006")
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_tensors_may_lie_anywhere(cascade: Cascade, channel: Channel, layout: str) -> None:
+    """Packed, they lie as in the example client."""
+    for variants in ((0,), (1, 0)):
+        with cascade.may_refuse("a batch of 2") if variants[1:] else nullcontext():
+            channel = cascade.create_channel(channel.model, batch=2) if variants[1:] else channel
+            cascade.invoke(channel, tensors := cascade.tensors(channel, *variants, **LAYOUTS[layout]))
+            tensors.expect_right()
+
+
+@pytest.mark.requirement("CAS-RUN-020")
+def test_unaligned_tensors_are_refused_or_right(cascade: Cascade, channel: Channel) -> None:
+    """The example client can put its tensors a few bytes off. The last ones cross into their next page."""
+    for shift in (1, 2, 4, 8, 16, 32, 64, 256, PAGE - 64, PAGE - 1):
+        with cascade.may_refuse(f"tensors at {shift} in their pages"):
+            cascade.invoke(channel, tensors := cascade.tensors(channel, shift=shift))
+            tensors.expect_right()
 
 
 @pytest.mark.requirement("CAS-RUN-005")
@@ -112,7 +147,7 @@ def test_second_input_does_not_give_the_first_output(cascade: Cascade, any_model
 
     tensors.load(0)
     cascade.invoke(channel, tensors)
-    expect_right(tensors)
+    tensors.expect_right()
 
 
 @pytest.mark.requirement("CAS-RUN-005", "CAS-RUN-006")
@@ -128,43 +163,58 @@ def test_inference_uses_the_buffers_of_its_own_call(cascade: Cascade, channel: C
 @pytest.mark.requirement("CAS-RUN-007")
 def test_priority_does_not_change_the_output(cascade: Cascade, channel: Channel) -> None:
     tensors = cascade.tensors(channel)
-    for priority in (-10, -1, 1, 20, 39):
+    for priority in range(-10, 40):
         tensors.clear_outputs()
         cascade.invoke(channel, tensors, s32TaskPrio=priority)
-        expect_right(tensors)
+        tensors.expect_right()
+
+
+@pytest.mark.requirement("CAS-RUN-019")
+@pytest.mark.parametrize("cores", [1, 2, 3])
+def test_affinity_is_refused_or_does_not_change_the_output(cascade: Cascade, model: Model, cores: int) -> None:
+    """As with -a, the example client gives the same number to the device and to each inference."""
+    sizes = cascade.buffer_sizes(model)
+    attributes = cascade.device_attributes(sizes)
+    attributes.stIPUDevAttr.u32CoreMask = cores
+
+    with cascade.may_refuse("such an affinity"):
+        cascade.call("CreateDevice", attributes, None, None, cascade.rc_mode)
+        tensors = cascade.tensors(channel := cascade.create_channel(model))
+        for variant in (0, 1, 0):
+            tensors.load(variant)
+            cascade.invoke(channel, tensors, u32IpuAffinity=cores)
+            tensors.expect_right()
 
 
 @pytest.mark.requirement("CAS-RUN-008")
 def test_runtime_info_is_filled_in(cascade: Cascade, channel: Channel) -> None:
-    """No unit is given, so the values are only required to be new, and the time not to be zero."""
-    info, check_guard = guarded(cascade, names.RUNTIME_INFO)
+    """No unit is given, so the values are only required to be new in both halves, and the time not to be zero."""
+    tensors, junk = cascade.tensors(channel), int.from_bytes(JUNK.take(4))
 
-    send(cascade, channel, cascade.invoke_parameters(cascade.tensors(channel)), info)
+    send(cascade, channel, cascade.invoke_parameters(tensors), info := cascade.output(names.RUNTIME_INFO))
 
     values = {name: getattr(info, name) for name in RUNTIME_FIELDS}
     for name, value in values.items():
-        assert value != int.from_bytes(JUNK.take(8)), f"{name} was not written"
+        assert value >> 32 != junk, f"{name} still has a part of what it held before"
+        assert value & 0xFFFF_FFFF != junk, f"{name} was not written"
     assert values["u64IpuTime"] > 0
-    check_guard()
 
 
 @pytest.mark.requirement("CAS-RUN-009")
 @pytest.mark.parametrize("which", ["first", "last", "all"])
 def test_positions_move_their_outputs(cascade: Cascade, channel: Channel, which: str) -> None:
-    """The document does not say which outputs can be moved, so a refusal is recorded."""
-    expected = cascade.infer(channel).result()
-    count = len(expected.checksums)
+    """The document does not say which outputs can be moved, nor how far, so a refusal is recorded."""
+    plain = cascade.infer(channel)
+    plain.expect_right()
+    count = len(plain.outputs())
     chosen = {"first": [0], "last": [count - 1], "all": list(reversed(range(count)))}[which]
-    positions = {index: PAGE * (1 + index % 2) for index in chosen}
-    moved, tensors = ([positions.get(index, 0) for index in range(count)], cascade.tensors(channel, room=2 * PAGE))
-    before = tensors.surroundings(moved)
 
-    with cascade.may_refuse("positions") as attempt:
-        cascade.invoke(channel, tensors, positions)
-
-    if attempt.accepted:
-        tensors.expect(expected, "the output without positions", moved=moved)
-        assert tensors.surroundings(moved) == before, "bytes outside the moved outputs changed"
+    for offset in OFFSETS if which == "all" else (PAGE,):
+        positions = {index: offset + PAGE * (index % 2) for index in chosen}
+        tensors = cascade.tensors(channel, room=offset + PAGE)
+        with cascade.may_refuse(f"an offset of {offset}"):
+            cascade.invoke(channel, tensors, positions)
+            tensors.expect_right(positions)
     expect_working(cascade, channel)
 
 
@@ -175,7 +225,7 @@ def test_null_pointer_is_refused(cascade: Cascade, channel: Channel, null: str) 
     parameters.u32PositionNum = 1
 
     with cascade.refuses(BAD_ARGUMENT | INVOKE_FAILED):
-        send(cascade, channel, None if null == "parameters" else parameters, cascade.new(names.RUNTIME_INFO))
+        send(cascade, channel, None if null == "parameters" else parameters, cascade.output(names.RUNTIME_INFO))
 
 
 @pytest.mark.requirement("CAS-RUN-012")
@@ -195,21 +245,21 @@ def test_batch_beyond_the_parameters_is_refused(cascade: Cascade, channel: Chann
     batch.u32BatchN = {"capacity": len(batch.astArrayTensors), "2^31": 2**31, "2^32-1": 2**32 - 1}[size]
 
     with cascade.refuses(BAD_ADDRESS | INVOKE_FAILED | {Err.NOMEM, Err.MISMATCH_MODEL}):
-        send(cascade, channel, parameters, cascade.new(names.RUNTIME_INFO))
+        send(cascade, channel, parameters, cascade.output(names.RUNTIME_INFO))
 
 
 @pytest.mark.requirement("CAS-RUN-014")
 @pytest.mark.parametrize("case", ["priority-below", "priority-above", "null-runtime-info", "batch-beyond-maximum"])
 def test_doubtful_call_is_refused_or_right(cascade: Cascade, channel: Channel, case: str) -> None:
-    tensors = cascade.tensors(channel, *[0] * (2 if case == "batch-beyond-maximum" else 1))
+    tensors = cascade.tensors(channel, *((1, 0) if case == "batch-beyond-maximum" else (0,)))
+    cascade.infer(channel, 1).expect_right()
     parameters = cascade.invoke_parameters(
         tensors, s32TaskPrio={"priority-below": -11, "priority-above": 40}.get(case, 0)
     )
 
     with cascade.may_refuse(case):
-        send(cascade, channel, parameters, None if case == "null-runtime-info" else cascade.new(names.RUNTIME_INFO))
-        tensors.expect(tensors.result(0), "the first item, which has the same input", tensors.batch - 1)
-        expect_right(tensors)
+        send(cascade, channel, parameters, None if case == "null-runtime-info" else cascade.output(names.RUNTIME_INFO))
+        tensors.expect_right()
 
     expect_working(cascade, channel)
 
@@ -220,35 +270,6 @@ def test_empty_batch_does_no_harm(cascade: Cascade, channel: Channel) -> None:
         cascade.invoke(channel, cascade.tensors(channel), u32BatchN=0)
 
     expect_working(cascade, channel)
-
-
-@pytest.mark.requirement("CAS-RUN-015")
-@pytest.mark.parametrize("other", ["cascade", "remote"])
-def test_concurrent_inferences_keep_apart(cascade: Cascade, model: Model, other: str) -> None:
-    models = (model, cascade.bench.model(other))
-    cascade.create_device(*models)
-    jobs: list[tuple[Channel, Tensors, Outputs, tuple[object, ...]]] = []
-    for variant, each in enumerate(models):
-        channel = cascade.create_channel(each)
-        tensors = cascade.infer(channel, variant)
-        arguments = (
-            channel.id,
-            cascade.invoke_parameters(tensors),
-            cascade.new(names.RUNTIME_INFO),
-            0,
-            cascade.rc_mode,
-        )
-        jobs.append((channel, tensors, tensors.result(), arguments))
-
-    for _ in range(5):
-        for _, tensors, _, _ in jobs:
-            tensors.clear_outputs()
-        with cascade.agent.together():
-            calls = [cascade.start("SubNetInvoke", *arguments) for *_, arguments in jobs]
-        for call, (channel, tensors, expected, _) in zip(calls, jobs, strict=True):
-            with cascade.may_refuse("concurrent inferences"):
-                cascade.finish(call, 2 * channel.model.config.timeout)
-                tensors.expect(expected, "the same inference made alone")
 
 
 @pytest.mark.requirement("CAS-RUN-016")
@@ -272,4 +293,4 @@ def test_tensor_without_an_address_is_refused(cascade: Cascade, channel: Channel
     slot.phyTensorAddr[0] = slot.ptTensorData[0] = 0
 
     with cascade.refuses(BAD_ADDRESS | INVOKE_FAILED):
-        send(cascade, channel, parameters, cascade.new(names.RUNTIME_INFO))
+        send(cascade, channel, parameters, cascade.output(names.RUNTIME_INFO))

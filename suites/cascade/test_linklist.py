@@ -33,7 +33,7 @@ def test_one_node_too_many_is_refused(cascade: Cascade, transfer: Transfer) -> N
 def test_huge_count_is_refused(cascade: Cascade, transfer: Transfer) -> None:
     """Tried only on firmware that has shown a check. Some counts are 1 once their high bits are cut off."""
     most = cascade.max_nodes
-    linklist = transfer.linklist(transfer.scatter(most + 1))
+    linklist = cascade.reusable(transfer.linklist(transfer.scatter(most + 1)))
 
     for count in (most + 1, *(count for count in (2**8 + 1, 2**16 + 1, 2**31 + 1, 2**32 - 1) if count > most)):
         linklist.u32LinklistCount = count

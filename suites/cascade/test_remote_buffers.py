@@ -1,17 +1,20 @@
 """QueryRemoteInputBufInfo, and whose buffers are whose."""
 
-from itertools import pairwise, permutations
+import random
+from contextlib import nullcontext
+from itertools import batched, groupby, pairwise, permutations, product
 
 import pytest
 
 from hil.agent.claims import AnyOf, Compares, claiming
 from hil.agent.traced import ref
 from hil.apis.cascade import Cascade, Channel, Err, names
-from hil.apis.cascade.codes import BAD_ARGUMENT
+from hil.apis.cascade.binding import RemoteBuffer
+from hil.apis.cascade.codes import BAD_ARGUMENT, Attempt
 from hil.bench.model import Model
 from hil.errors import WrongData
-from hil.suites.cascade.checks import QUEUES, guarded
-from hil.suites.cascade.dma import PAGE, Move, Transfer
+from hil.suites.cascade.checks import QUEUES
+from hil.suites.cascade.dma import DIRECTIONS, PAGE, Move, Transfer, eps_of, no_buffers, open_with_buffers
 
 NO_SUCH_EP = BAD_ARGUMENT | {
     Err.NO_ENOUGH_EP,
@@ -20,19 +23,27 @@ NO_SUCH_EP = BAD_ARGUMENT | {
     Err.NOBUF,
     Err.DEVICE_NOT_READY,
 }
-MOST_BUFFERS = 8  # of an EP, in the tests that load each one
+END_SIZE = 2**17
+"""Of a buffer that is over twice as large, only so much at each end is used here."""
 
 
-def eps_of(cascade: Cascade, model: Model) -> range:
-    return range(max(cascade.static_info(model).soc_count - 1, 1))
+def ends_of(buffer: RemoteBuffer) -> list[RemoteBuffer]:
+    if buffer.size <= 2 * END_SIZE:
+        return [buffer]
+    last = (int(buffer.size) - END_SIZE) // PAGE * PAGE
+    return [RemoteBuffer(buffer.address, END_SIZE), RemoteBuffer(buffer.address + last, buffer.size - last)]
 
 
 def load_every_buffer(cascade: Cascade, channel: Channel) -> list[Transfer]:
-    return [
-        Transfer(cascade, channel, "set", buffer, ep)
+    transfers = [
+        Transfer(cascade, channel, "set", end, ep)
         for ep in eps_of(cascade, channel.model)
-        for buffer in cascade.remote_inputs(channel.id, ep)[:MOST_BUFFERS]
+        for buffer in cascade.remote_inputs(channel.id, ep)
+        for end in ends_of(buffer)
     ]
+    if not transfers:
+        raise no_buffers(cascade)
+    return transfers
 
 
 @pytest.mark.requirement("CAS-BUF-001", "CAS-BUF-003")
@@ -51,18 +62,42 @@ def test_every_buffer_of_every_ep_holds_its_own_data(cascade: Cascade, any_model
         transfer.expect()
 
 
+@pytest.mark.requirement("CAS-DMA-013")
+def test_every_buffer_of_every_ep_can_be_moved_in_parts(cascade: Cascade, any_model: Model) -> None:
+    """One list for each EP has a node for each of its buffers. First they are whole, and then of any size."""
+    transfers = load_every_buffer(cascade, cascade.open(any_model, **QUEUES))
+    choose = random.Random(cascade.bench.seed)
+
+    for direction, is_whole in product(DIRECTIONS, (True, False)):
+        for _, of_one_ep in groupby(transfers, lambda transfer: transfer.ep):
+            for some in batched(of_one_ep, cascade.max_nodes, strict=False):
+                moves = []
+                for transfer in some:
+                    transfer.direction, start = direction, 0 if is_whole else choose.randrange(transfer.size)
+                    transfer.renew_locally()
+                    moves.append(
+                        Move(0, start, transfer.size - start)
+                        if direction == "set"
+                        else Move(start, 0, transfer.size - start)
+                    )
+                nodes = [transfer.node(move) for transfer, move in zip(some, moves, strict=True)]
+                with nullcontext(Attempt()) if is_whole else cascade.may_refuse("unaligned nodes") as attempt:
+                    call = some[0].send(cascade.linklist(nodes))
+                for transfer, move in zip(some, moves, strict=True):
+                    transfer.expect([move], call) if attempt.accepted else transfer.renew()
+
+
 @pytest.mark.requirement("CAS-BUF-001")
 def test_buffers_of_a_remote_model_are_its_inputs(cascade: Cascade) -> None:
     """A size may be given with or without the padding of s32AlignedBufSize."""
     channel = cascade.open(cascade.bench.model("remote"), **QUEUES)
     inputs = cascade.subnets(channel)[0].inputs
-    cascade.require_version_1_1("QueryRemoteInputBufInfo")
 
-    cascade.call("QueryRemoteInputBufInfo", channel.id, 0, description := cascade.new(names.INPUT_DESC))
+    if not (sizes := [buffer.size for buffer in cascade.remote_inputs(channel.id)]):
+        raise no_buffers(cascade)
 
-    sizes = [buffer.size for buffer in cascade.read_remote_inputs(description)]
     wrong = f"the EP's input buffers\n  expected: about {list(inputs)} bytes\n  got:      {sizes}"
-    assert description.u32TensorCount == len(inputs), wrong
+    assert len(sizes) == len(inputs), wrong
     for size, aligned in zip(sizes, map(int, inputs), strict=True):
         padding = min(aligned & -aligned, PAGE, aligned // 2)
         assert aligned - padding < size <= aligned + -aligned % PAGE, wrong
@@ -70,15 +105,12 @@ def test_buffers_of_a_remote_model_are_its_inputs(cascade: Cascade) -> None:
 
 @pytest.mark.requirement("CAS-BUF-002")
 def test_answer_is_steady_and_stays_in_its_struct(cascade: Cascade, model: Model) -> None:
-    channel = cascade.open(model, **QUEUES)
-    first = cascade.remote_inputs(channel.id)
-    cascade.destroy_channel(cascade.create_channel(model, **QUEUES).id)
-    description, check_guard = guarded(cascade, names.INPUT_DESC)
+    channel, ep, _ = open_with_buffers(cascade, model)
+    first = cascade.remote_inputs(channel.id, ep)
 
-    cascade.call("QueryRemoteInputBufInfo", channel.id, 0, description)
+    cascade.destroy_channel(cascade.create_channel(channel.model, **QUEUES).id)
 
-    assert cascade.read_remote_inputs(description) == first
-    check_guard()
+    assert cascade.remote_inputs(channel.id, ep) == first
 
 
 @pytest.mark.requirement("CAS-BUF-003")
@@ -91,7 +123,7 @@ def test_channels_do_not_share_buffers(cascade: Cascade, model: Model) -> None:
 
 def beyond(cascade: Cascade, model: Model) -> tuple[int, ...]:
     """EP ids that neither the channel nor the bench has. Some are 0 once their high bits are cut off."""
-    return max(len(eps_of(cascade, model)), len(cascade.bench.eps)), cascade.max_socs, 2**8, 2**31, 2**32 - 1
+    return max(len(eps_of(cascade, model)), len(cascade.bench.eps)), cascade.max_socs, 2**8, 2**16, 2**31, 2**32 - 1
 
 
 @pytest.mark.requirement("CAS-BUF-004")
@@ -100,12 +132,12 @@ def test_query_of_no_ep_is_refused(cascade: Cascade, model: Model) -> None:
 
     for ep in beyond(cascade, model):
         with cascade.refuses(NO_SUCH_EP):
-            cascade.call("QueryRemoteInputBufInfo", channel.id, ep, cascade.new(names.INPUT_DESC))
+            cascade.call("QueryRemoteInputBufInfo", channel.id, ep, cascade.output(names.INPUT_DESC))
 
 
 @pytest.mark.requirement("CAS-BUF-004")
 def test_transfer_with_no_ep_is_refused(cascade: Cascade, transfer: Transfer) -> None:
-    linklist = transfer.linklist([Move(0, 0, transfer.size)])
+    linklist = cascade.reusable(transfer.linklist([Move(0, 0, transfer.size)]))
 
     for ep in beyond(cascade, transfer.channel.model):
         with cascade.refuses(NO_SUCH_EP | {Err.MAP}):

@@ -7,9 +7,10 @@ import pytest
 from hil.apis.cascade import Cascade
 from hil.apis.cascade.codes import BAD_SOC_COUNT, DISCONNECTED, NO_LINK
 from hil.bench.model import Model
-from hil.suites.cascade.checks import expect_working
+from hil.suites.cascade.checks import expect_working, longest_wait
+from hil.suites.cascade.dma import move_both_ways, transfer_beside
 from hil.suites.cascade.leaks import expect_no_leak
-from hil.suites.cascade.timing import BRISK
+from hil.suites.cascade.volume import from_the_host
 
 EXAMPLE = {
     "u32MaxWorkThread": 4,
@@ -52,6 +53,16 @@ def test_few_threads_serve_more_channels(cascade: Cascade, model: Model, threads
         expect_working(cascade, channel)
 
 
+@pytest.mark.requirement("CAS-SVC-009")
+@pytest.mark.destructive
+def test_thread_count_beyond_8_bits_is_refused_or_serves(cascade: Cascade, model: Model) -> None:
+    with cascade.may_refuse("256 threads") as attempt:
+        cascade.services.serve(EXAMPLE | {"u32MaxWorkThread": 2**8})
+
+    if attempt.accepted:
+        expect_working(cascade, cascade.open(model))
+
+
 @pytest.mark.requirement("CAS-SVC-004")
 def test_stopped_service_takes_no_rc(cascade: Cascade, model: Model) -> None:
     for service in cascade.services.serve(EXAMPLE):
@@ -70,7 +81,7 @@ def test_stopped_service_drops_its_rc(cascade: Cascade, model: Model) -> None:
         service.stop()
 
     with cascade.refuses(DISCONNECTED):
-        cascade.invoke(channel, tensors)
+        cascade.invoke(channel, tensors, timeout=longest_wait(cascade, model))
 
 
 @pytest.mark.requirement("CAS-SVC-005", "CAS-SVC-006")
@@ -79,60 +90,41 @@ def test_stopping_releases_what_the_service_held(cascade: Cascade, model: Model)
     services = cascade.services.take_for_agent()
     libraries = [service.load() for service in services]
 
-    def serve_and_stop(times: int) -> int:
-        for _ in range(times):
-            for service in services:
-                service.run(EXAMPLE)
-            cascade.services.await_ready()
-            (application := cascade.another()).open(model)
-            for service in services:
-                service.stop()
-            application.process.kill()
-        return times
+    def serve_and_stop() -> None:
+        for service in services:
+            service.run(EXAMPLE)
+        cascade.services.await_ready()
+        expect_working(application := cascade.another(), application.open(model))
+        for service in services:
+            service.stop()
+        application.process.kill()
 
-    serve_and_stop(1)
-    expect_no_leak(cascade, lambda: serve_and_stop(2), libraries[:1])
+    serve_and_stop()
+    expect_no_leak(cascade, lambda: from_the_host(cascade, serve_and_stop, 9, 1), libraries)
 
 
 @pytest.mark.requirement("CAS-SVC-006")
 def test_service_runs_again_after_a_stop(cascade: Cascade, model: Model) -> None:
-    for service in cascade.services.serve(EXAMPLE):
-        service.stop()
-        service.run(None)
-    cascade.services.await_ready()
+    services = cascade.services.serve(EXAMPLE)
+
+    for config in (None, EXAMPLE, None):
+        expect_working(application := cascade.another(), application.open(model))
+        move_both_ways(transfer_beside(application, model))
+        application.close()
+        for service in services:
+            service.stop()
+            service.run(config)
+        cascade.services.await_ready()
 
     expect_working(cascade, cascade.open(model))
 
 
 @pytest.mark.requirement("CAS-SVC-007")
 def test_next_rc_is_served_after_a_tidy_one(cascade: Cascade, model: Model) -> None:
+    """By the bench's own service. test_history.py has the other ways to leave."""
     earlier = cascade.another()
     earlier.infer(earlier.open(model))
     earlier.close()
-
-    expect_working(cascade, cascade.open(model))
-
-
-@pytest.mark.requirement("CAS-SVC-007")
-@pytest.mark.parametrize("way", ["exits", "is-killed", "is-killed-in-a-call"])
-def test_next_rc_is_served_after_one_that(cascade: Cascade, model: Model, way: str) -> None:
-    cascade.services.serve(BRISK.config)
-    earlier = cascade.another()
-    tensors = earlier.tensors(channel := earlier.open(model))
-    if way == "is-killed-in-a-call":
-        earlier.start(
-            "SubNetInvoke",
-            channel.id,
-            earlier.invoke_parameters(tensors),
-            earlier.new("MI_IPU_RuntimeInfo_t"),
-            0,
-            earlier.rc_mode,
-        )
-    if way == "exits":
-        earlier.agent.exit()
-    earlier.process.kill()
-
-    cascade.services.await_ready(BRISK.long + 10)
 
     expect_working(cascade, cascade.open(model))
 

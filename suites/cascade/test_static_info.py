@@ -8,10 +8,10 @@ from hil.agent.traced import ref
 from hil.apis.cascade import Cascade, names
 from hil.apis.cascade.codes import BAD_ARGUMENT, BAD_SOC_COUNT, INVOKE_FAILED, NO_LINK, NO_MODEL, UNREADABLE
 from hil.apis.cascade.names import Err
-from hil.apis.cascade.reader import CONTEXT, Reader
+from hil.apis.cascade.reader import Reader
 from hil.bench.model import Model
 from hil.errors import WrongData
-from hil.suites.cascade.checks import expect_working, guarded, working_reader
+from hil.suites.cascade.checks import expect_working, working_reader
 
 
 @pytest.mark.requirement("CAS-INFO-002", "CAS-INFO-004")
@@ -52,7 +52,7 @@ def test_read_function_replaces_the_file(cascade: Cascade, model: Model) -> None
     reader = working_reader(cascade, model)
 
     assert cascade.static_info(model, reader) == cascade.static_info(model)
-    assert [context and cascade.agent.text_at(context) for context in reader.contexts][:1] == [CONTEXT]
+    assert set(reader.contexts.values()) == {model.path}, "the read function did not get the caller's context"
 
 
 @pytest.mark.requirement("CAS-INFO-006")
@@ -60,18 +60,14 @@ def test_result_depends_on_the_model_alone(cascade: Cascade, any_model: Model) -
     expected = cascade.another().static_info(any_model)
     for name in [name for name in cascade.bench.models if name not in ("foreign", any_model.name)][:1]:
         cascade.static_info(cascade.bench.model(name))
-    info, check_guard = guarded(cascade, names.STATIC_INFO)
 
-    cascade.call("GetOfflineStaticInfo", None, any_model.path, info, timeout=any_model.config.timeout)
-
-    assert cascade.read_static_info(info) == expected
-    check_guard()
+    assert cascade.static_info(any_model) == expected
 
 
 @pytest.mark.requirement("CAS-INFO-007")
 @pytest.mark.parametrize("null", ["path", "result"])
 def test_null_pointer_is_refused(cascade: Cascade, model: Model, null: str) -> None:
-    arguments = {"path": model.path, "result": cascade.new(names.STATIC_INFO), null: None}
+    arguments = {"path": model.path, "result": cascade.output(names.STATIC_INFO), null: None}
 
     with cascade.refuses(UNREADABLE if null == "path" else BAD_ARGUMENT):
         cascade.call("GetOfflineStaticInfo", None, *arguments.values())
@@ -81,14 +77,14 @@ def test_null_pointer_is_refused(cascade: Cascade, model: Model, null: str) -> N
 @pytest.mark.parametrize("name", ["no-such-model", "", "x" * 5000], ids=["missing", "empty-path", "long-path"])
 def test_missing_file_is_refused(cascade: Cascade, name: str) -> None:
     with cascade.refuses(UNREADABLE):
-        cascade.call("GetOfflineStaticInfo", None, name and cascade.board.path(name), cascade.new(names.STATIC_INFO))
+        cascade.call("GetOfflineStaticInfo", None, name and cascade.board.path(name), cascade.output(names.STATIC_INFO))
 
 
 @pytest.mark.requirement("CAS-INFO-008")
 def test_failing_read_function_is_refused(cascade: Cascade, model: Model) -> None:
     with cascade.refuses(NO_MODEL):
         cascade.call(
-            "GetOfflineStaticInfo", Reader(cascade, model, length=0), model.path, cascade.new(names.STATIC_INFO)
+            "GetOfflineStaticInfo", Reader(cascade, model, length=0), model.path, cascade.output(names.STATIC_INFO)
         )
 
 
@@ -101,4 +97,4 @@ def test_file_without_a_header_is_refused(cascade: Cascade, model: Model, kind: 
     )
 
     with cascade.refuses(NO_MODEL):
-        cascade.call("GetOfflineStaticInfo", None, path, cascade.new(names.STATIC_INFO))
+        cascade.call("GetOfflineStaticInfo", None, path, cascade.output(names.STATIC_INFO))

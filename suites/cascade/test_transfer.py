@@ -40,41 +40,31 @@ def test_later_node_wins_an_overlap(cascade: Cascade, transfer: Transfer) -> Non
     unit = transfer.unit()
     moves = [Move(0, 0, 2 * unit), Move(0, unit, unit)][: cascade.max_nodes]
 
-    with cascade.may_refuse("overlapping destinations") as attempt:
-        call = transfer.send(transfer.linklist(moves))
-
-    if attempt.accepted:
-        transfer.expect(moves, call)
+    transfer.try_to_run(moves, "overlapping destinations")
 
 
 @pytest.mark.requirement("CAS-DMA-008")
-def test_descriptor_can_be_used_again(transfer: Transfer) -> None:
-    linklist = transfer.linklist(moves := [Move(0, 0, transfer.size)])
+def test_descriptor_can_be_used_again(cascade: Cascade, transfer: Transfer) -> None:
+    """Also with another size in the same place."""
+    unit = transfer.unit()
+    linklist = cascade.reusable(transfer.linklist([Move(0, 0, transfer.size)]))
 
-    for _ in range(2):
+    for size in (transfer.size, transfer.size, unit, 2 * unit):
+        if size != transfer.size:
+            linklist.astTransferLinklist[0].u64TransferSize = size
         transfer.renew()
-        transfer.expect(moves, transfer.send(linklist))
-
-    node = linklist.astTransferLinklist[0]
-    assert (linklist.u32LinklistCount, node.phySrcAddr, node.phyDstAddr, node.u64TransferSize) == (
-        1,
-        *transfer.node(moves[0]),
-    )
+        transfer.expect([Move(0, 0, size)], transfer.send(linklist))
 
 
 @pytest.mark.requirement("CAS-DMA-009")
 def test_empty_node_is_refused_or_passed_over(cascade: Cascade, transfer: Transfer) -> None:
     moves = [Move(0, 0, 0), *transfer.scatter(1)][: cascade.max_nodes]
 
-    with cascade.may_refuse("a node of no bytes") as attempt:
-        call = transfer.send(transfer.linklist(moves))
-
-    if attempt.accepted:
-        transfer.expect(moves, call)
+    transfer.try_to_run(moves, "a node of no bytes")
 
 
 @pytest.mark.requirement("CAS-DMA-010")
-def test_unaligned_node_is_refused_or_exact(cascade: Cascade, transfer: Transfer) -> None:
+def test_unaligned_node_is_refused_or_exact(transfer: Transfer) -> None:
     size = min(transfer.size // 2, 256)
     cases = {
         "source": Move(1, 0, size),
@@ -85,10 +75,7 @@ def test_unaligned_node_is_refused_or_exact(cascade: Cascade, transfer: Transfer
 
     for name, move in cases.items():
         transfer.renew()
-        with cascade.may_refuse(f"an unaligned {name}") as attempt:
-            call = transfer.send(transfer.linklist([move]))
-        if attempt.accepted:
-            transfer.expect([move], call)
+        transfer.try_to_run([move], f"an unaligned {name}")
 
 
 @pytest.mark.requirement("CAS-DMA-011")

@@ -16,7 +16,7 @@ from hil.bench.api import BUNDLED_SUITES, Api
 from hil.bench.base import Bench
 from hil.bench.simulated import SimBench
 from hil.board.base import Board
-from hil.config.schema import BenchConfig
+from hil.config.schema import BenchConfig, Section
 from hil.errors import ConfigError
 from hil.sim.mutant import Mutant
 lazy from hil.apis.cascade.sim.faults import FAULTS
@@ -28,7 +28,13 @@ lazy from hil.sim.native.server import Admit
 __all__ = ["API", "Cascade", "CascadeError", "Channel", "Err"]
 
 
+class Settings(Section):
+    single_threaded: bool = False
+    """Whether the library's makers say that a process must call it from only one thread at a time."""
+
+
 class CascadeApi(Api):
+    settings_schema = Settings
     name = "cascade"
     title = "MI IPU Cascade API"
     suite = BUNDLED_SUITES / "cascade"

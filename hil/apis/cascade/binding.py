@@ -3,29 +3,32 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from hil.agent.abi import Struct, array
 from hil.agent.claims import Compares, claiming
 from hil.agent.loop import Latency, repeating
 from hil.agent.operations import Call
+from hil.agent.pending import PendingCall
 from hil.agent.traced import ref, source_of
-from hil.agent.view import View, assign, cast, place, type_of
+from hil.agent.view import View, assign, cast, named, place, type_of
 from hil.agent.watched import for_the_test
 from hil.apis.cascade import names
-from hil.apis.cascade.codes import Attempt, CascadeError, HelperError, expecting
+from hil.apis.cascade.codes import NO_LINK, Attempt, CascadeError, HelperError, expecting
+from hil.apis.cascade.lending import Loan
 from hil.apis.cascade.library import Library
 from hil.apis.cascade.memory import Buffer, DeviceHeap
 from hil.apis.cascade.names import Err
-from hil.apis.cascade.reader import CONTEXT, Reader
+from hil.apis.cascade.outputs import Oracle
+from hil.apis.cascade.reader import Reader
 from hil.apis.cascade.services import Services
-from hil.apis.cascade.tensors import Subnet, Tensors
+from hil.apis.cascade.tensors import Layout, Subnet, Tensors
 from hil.bench.base import Bench
 from hil.bench.model import Model
 from hil.errors import UnfitBench, Unsupported, WrongData
 
 MAIN_MODEL = "cascade"
-_UNSET_ID = 0x5A5A5A5A
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,16 @@ class Node(NamedTuple):
 
 
 class Cascade(Library):
-    def __init__(self, bench: Bench, services: Services, name: str = "application") -> None:
+    def __init__(
+        self, bench: Bench, services: Services, name: str = "application", first: Cascade | None = None
+    ) -> None:
+        """`first` is the test's first application."""
         self.services = services
+        self.oracle: Oracle = first.oracle if first else Oracle(bench)
+        self._all: list[Cascade] = first._all if first else []
+        self._all.append(self)
+        self._expected: list[frozenset[Err]] = first._expected if first else []
+        """For each open block of `refuses` or `may_refuse`, the codes that it asks for."""
         self.has_device = False
         self.channels: set[int] = set()
         self._heap = DeviceHeap(self)
@@ -74,15 +85,15 @@ class Cascade(Library):
 
     def refuses(self, fitting: Iterable[Err], topic: str = "refusal") -> AbstractContextManager[Attempt]:
         """A call in the block must fail, with one of these codes or FAIL. The one seen is recorded."""
-        return expecting(self.bench, fitting, topic, must_refuse=True)
+        return self._expecting(frozenset(fitting), topic, must_refuse=True)
 
     def may_refuse(self, topic: str) -> AbstractContextManager[Attempt]:
         """Where the document is silent: the block may succeed, or fail with any documented code."""
-        return expecting(self.bench, Err, topic, must_refuse=False)
+        return self._expecting(frozenset(), topic, must_refuse=False)
 
     def another(self) -> Cascade:
         """A second application on the RC."""
-        self._others.append(other := Cascade(self.bench, self.services, f"application {len(self._others) + 2}"))
+        self._others.append(other := Cascade(self.bench, self.services, f"application {len(self._all) + 1}", self))
         other.agent.keeps_what_it_sums = True
         return other
 
@@ -91,14 +102,18 @@ class Cascade(Library):
             self.require_service()
         record = super().call(function, *arguments, timeout=timeout)
         # Noted here, so that raw calls are cleaned up too.
-        if function in ("CreateDevice", "DestroyDevice"):
-            self.has_device = function == "CreateDevice"
-            self.channels = self.channels if self.has_device else set()
+        if function == "CreateDevice":
+            self.has_device = True
+        elif function == "DestroyDevice":
+            self.forget_device()
         elif function == "CreateCHN" and isinstance(arguments[0], View):
             self.channels.add(_varying(arguments[0].value))
         elif function == "DestroyCHN":
             self.channels.discard(arguments[0])
         return record
+
+    def forget_device(self) -> None:
+        self.has_device, self.channels = False, set()
 
     def require_service(self) -> None:
         if not self.bench.eps:
@@ -109,8 +124,8 @@ class Cascade(Library):
             raise self.services.failure.with_traceback(None)
 
     def static_info(self, model: Model | str, reader: Reader | None = None) -> StaticInfo:
-        with self.agent.output(info := self.new(names.STATIC_INFO)):
-            self.call("GetOfflineStaticInfo", reader, _context(model, reader), info, timeout=_timeout(model))
+        with self.agent.output(info := self.output(names.STATIC_INFO)):
+            self.call("GetOfflineStaticInfo", reader, _path(model), info, timeout=_timeout(model))
             return self.read_static_info(info)
 
     def read_static_info(self, info: View) -> StaticInfo:
@@ -135,7 +150,7 @@ class Cascade(Library):
             "au32MaxVariableBufSize": buffer_sizes,
             "stIPUDevAttr": {"u32MaxVariableBufSize": own},
         }
-        return self.new(names.DEVICE_ATTRIBUTES, **usual | raw)
+        return self.argument(names.DEVICE_ATTRIBUTES, **usual | raw)
 
     def buffer_sizes(self, *models: Model) -> list[int]:
         """Enough for each of these models. Skips the test if the bench has too few EPs for one."""
@@ -158,7 +173,7 @@ class Cascade(Library):
         self.call("DestroyDevice", self.rc_mode)
 
     def channel_attributes(self, subnet_id: int = 0, batch: int = 1, **raw: Any) -> View:
-        return self.new(names.CHANNEL_ATTRIBUTES, **{"u32SubNetId": subnet_id, "u32BatchMax": batch} | raw)
+        return self.argument(names.CHANNEL_ATTRIBUTES, **{"u32SubNetId": subnet_id, "u32BatchMax": batch} | raw)
 
     def create_channel(
         self,
@@ -171,9 +186,8 @@ class Cascade(Library):
         **raw: Any,
     ) -> Channel:
         """`path` or `reader` replaces the model's file; `raw` sets members of the attributes."""
-        number = self.agent.new_for(names.PREFIX + "CreateCHN", 0, "channel")
-        number.value = _UNSET_ID % 256 ** type_of(number).size
-        attributes, context = (self.channel_attributes(subnet_id, batch, **raw), _context(path or model, reader))
+        number = named(self.output("MI_IPU_CHN"), "channel")
+        attributes, context = self.channel_attributes(subnet_id, batch, **raw), path or model.path
         with self.agent.output(number):
             self.call("CreateCHN", number, attributes, reader, context, self.rc_mode, timeout=model.config.timeout)
             return Channel(for_the_test(_varying(number.value)), model, subnet_id)
@@ -218,26 +232,33 @@ class Cascade(Library):
         return self._heap.allocate(size)
 
     @contextmanager
-    def repeat(self, rounds: int) -> Iterator[Latency]:
-        """Run the block once, then have the board repeat it. Each round frees the buffers that it has allocated."""
+    def repeat(self, rounds: int, *, seconds: float | None = None) -> Iterator[Latency]:
+        """Run the block once, then have the board repeat it, for at most so many seconds.
+
+        Each round frees the buffers that it has allocated.
+        """
         self._heap.free_dropped()
         earlier = self._heap.keys
-        with repeating(self.agent, rounds) as latency, self._heap.keeping_what_is_dropped(earlier):
+        with repeating(self.agent, rounds, seconds) as latency, self._heap.keeping_what_is_dropped(earlier):
             yield latency
             self._heap.free_all(but=earlier)
 
-    def tensors(self, channel: Channel, *variants: int, subnet_id: int | None = None, room: int = 0) -> Tensors:
-        """Loaded tensors: a batch with an item for each variant of the input (see `Tensors.load`)."""
+    def tensors(self, channel: Channel, *variants: int, subnet_id: int | None = None, **layout: Any) -> Tensors:
+        """Loaded tensors: a batch with an item for each variant of the input (see `Tensors.load` and `Layout`)."""
         subnet_id = channel.subnet_id if subnet_id is None else subnet_id
         subnet = self.subnets(channel)[subnet_id]
         self.agent.assume(*subnet.counts, *subnet.inputs, *subnet.outputs)
-        tensors = Tensors(self.allocate, channel.model, subnet_id, subnet, len(variants) or 1, room)
+        tensors = Tensors(
+            self.allocate, self.oracle, channel.model, subnet_id, subnet, len(variants) or 1, Layout(**layout)
+        )
         tensors.load(*variants)
         return tensors
 
     def invoke_parameters(self, tensors: Tensors, positions: Mapping[int, int] = {}, **raw: Any) -> View:
         """`positions` maps an output to its offset; `raw` sets members next to u32BatchN."""
-        parameters = self.agent.new(names.INVOKE_PARAMETERS, spare=4096)
+        parameters = self.argument(names.INVOKE_PARAMETERS, spare=4096)
+        terms = self._lender.terms(parameters)
+        terms.buffer, terms.untouched = tensors.buffer, tensors.surroundings(positions)
         batch = self.batch_part(parameters)
         if len(tensors.spans) > len(batch.astArrayTensors):
             raise Unsupported(f"a batch of {tensors.batch} needs more tensors than the SDK's parameters hold")
@@ -250,7 +271,8 @@ class Cascade(Library):
             slot.ptTensorData[0] = tensors.buffer.virtual + offset
         if positions:
             entries = [{"u32OutIndex": index, "u64OffsetByBytes": offset} for index, offset in positions.items()]
-            parameters.pstPosition = self.agent.new(array(self.abi.type(names.POSITION), len(entries)), entries)
+            each = self.agent.new(array(self.abi.type(names.POSITION), len(entries)), entries)
+            parameters.pstPosition = self._lender.for_one_call(each)
             parameters.u32PositionNum = len(entries)
         return parameters
 
@@ -260,10 +282,26 @@ class Cascade(Library):
         kind = type_of(outer)
         return outer if isinstance(kind, Struct) and "u32BatchN" in kind.members else place(outer, "stInvokeParam")
 
-    def invoke(self, channel: Channel, tensors: Tensors, positions: Mapping[int, int] = {}, **raw: Any) -> Call:
-        parameters, info = self.invoke_parameters(tensors, positions, **raw), self.new(names.RUNTIME_INFO)
-        timeout = channel.model.config.timeout
-        return self.call("SubNetInvoke", channel.id, parameters, info, tensors.subnet_id, self.rc_mode, timeout=timeout)
+    def largest_batch(self, channel: Channel) -> int:
+        """That the SDK's parameters can hold."""
+        subnet = self.subnets(channel)[channel.subnet_id]
+        slots = self.batch_part(self.new(names.INVOKE_PARAMETERS)).astArrayTensors
+        return len(slots) // len(subnet.inputs + subnet.outputs)
+
+    def invoke(
+        self,
+        channel: Channel,
+        tensors: Tensors,
+        positions: Mapping[int, int] = {},
+        *,
+        timeout: float | None = None,
+        **raw: Any,
+    ) -> Call:
+        arguments = self._invocation(channel, tensors, positions, raw)
+        return self.call("SubNetInvoke", *arguments, timeout=timeout or channel.model.config.timeout)
+
+    def start_invoke(self, channel: Channel, tensors: Tensors) -> PendingCall:
+        return self.start("SubNetInvoke", *self._invocation(channel, tensors, {}, {}))
 
     def infer(self, channel: Channel, *variants: int) -> Tensors:
         """Fresh tensors, after one inference."""
@@ -271,13 +309,20 @@ class Cascade(Library):
         return tensors
 
     def remote_inputs(self, channel_id: int, ep: int = 0) -> list[RemoteBuffer]:
+        """An EP may have none, which it says with a count of 0 or with NOBUF."""
         self.require_version_1_1("QueryRemoteInputBufInfo")
-        self.call("QueryRemoteInputBufInfo", channel_id, ep, description := self.new(names.INPUT_DESC))
+        try:
+            self.call("QueryRemoteInputBufInfo", channel_id, ep, description := self.output(names.INPUT_DESC))
+        except CascadeError as refusal:
+            if refusal.code is not Err.NOBUF or self._expected:
+                raise
+            refusal.call.was_refused = True
+            return []
         return self.read_remote_inputs(description)
 
     def read_remote_inputs(self, description: View) -> list[RemoteBuffer]:
         each = description.astInputTensroDesc
-        count = _within(description.u32TensorCount, len(each), "u32TensorCount")
+        count = _within(description.u32TensorCount, len(each), "u32TensorCount", least=0)
         self.agent.assume(count)
         values = self.agent.values(
             [place(each, at, name) for at in range(count) for name in ("phyTensorAddr", "u64TensorBufSize")]
@@ -291,7 +336,7 @@ class Cascade(Library):
         """Nodes beyond the SDK's maximum go right behind the array, where an unchecked loop finds them."""
         self.require_version_1_1("a linklist")
         node = self.abi.type(names.LINKLIST_NODE)
-        description = self.agent.new(names.TRANSFER_DESC, spare=node.size * max(len(nodes) - self.max_nodes, 0))
+        description = self.argument(names.TRANSFER_DESC, spare=node.size * max(len(nodes) - self.max_nodes, 0))
         description.u32LinklistCount = len(nodes) if count is None else count
         entries = [
             {"phySrcAddr": source, "phyDstAddr": destination, "u64TransferSize": size}
@@ -326,12 +371,40 @@ class Cascade(Library):
             self.services.disturbed = True
         self.process.kill()
 
+    def _invocation(
+        self, channel: Channel, tensors: Tensors, positions: Mapping[int, int], raw: Mapping[str, Any]
+    ) -> tuple[object, ...]:
+        parameters, info = self.invoke_parameters(tensors, positions, **raw), self.output(names.RUNTIME_INFO)
+        return channel.id, parameters, info, tensors.subnet_id, self.rc_mode
+
+    @contextmanager
+    def _expecting(self, wanted: frozenset[Err], topic: str, *, must_refuse: bool) -> Iterator[Attempt]:
+        self._expected.append(wanted)
+        try:
+            with expecting(self.bench, wanted if must_refuse else Err, topic, must_refuse=must_refuse) as attempt:
+                yield attempt
+        finally:
+            self._expected.pop()
+
+    def _call(self, function: str, loan: Loan, timeout: float | None) -> Call:
+        attempt = partial(super()._call, function, loan, timeout)
+        return self.services.patiently(attempt, self._codes_of_a_busy_ep()) if function == "CreateDevice" else attempt()
+
+    def _codes_of_a_busy_ep(self) -> frozenset[Err]:
+        """Those that are no answer to what the test asks."""
+        if any(each.has_device and not each.process.ended for each in self._all):
+            return frozenset()
+        return NO_LINK - self._expected[-1] if self._expected else NO_LINK | {Err.FAIL}
+
 
 class _Probe(Cascade):
     """Finds out whether the EPs are ready, in a process of its own."""
 
     def require_service(self) -> None:
         pass
+
+    def _codes_of_a_busy_ep(self) -> frozenset[Err]:
+        return frozenset()
 
     def connect(self) -> None:
         sizes = [4096]
@@ -365,17 +438,18 @@ def open_cascade(bench: Bench) -> Iterator[Cascade]:
         services.check()  # an EP that crashed also makes a call return the error that a test hoped for
 
 
-def _context(model: Model | str, reader: Reader | None) -> str:
-    return CONTEXT if reader else model if isinstance(model, str) else model.path
+def _path(model: Model | str) -> str:
+    return model if isinstance(model, str) else model.path
 
 
 def _timeout(model: Model | str) -> float | None:
     return None if isinstance(model, str) else model.config.timeout
 
 
-def _within(value: int, most: int, name: str) -> int:
-    if not 1 <= value <= most:
-        raise claiming(WrongData(f"the library gave {name} = {value}; expected 1 to {most}"), _between(value, most))
+def _within(value: int, most: int, name: str, least: int = 1) -> int:
+    if not least <= value <= most:
+        failure = WrongData(f"the library gave {name} = {value}; expected {least} to {most}")
+        raise claiming(failure, _between(value, most))
     return value
 
 

@@ -1,20 +1,24 @@
 """One process that is linked to the Cascade library, on the RC or on an EP."""
 
 from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from hil.agent.abi import Abi
-from hil.agent.claims import wrong_result
+from hil.agent.claims import claiming, wrong_result
+from hil.agent.differences import OtherResult
 from hil.agent.operations import Call
 from hil.agent.pending import PendingCall
 from hil.agent.view import View
 from hil.apis.cascade.codes import SUCCESS, CascadeError, HelperError, UnknownCode
+from hil.apis.cascade.lending import Lender, Loan
 from hil.apis.cascade.names import EP_MODE, LATER_FUNCTIONS, PREFIX, RC_MODE, Err
 from hil.bench.base import Bench
 from hil.bench.status_calls import CODE_BITS
 from hil.board.base import Board
-from hil.errors import Unsupported
+from hil.errors import Unsupported, WrongData
 
 
 @cache
@@ -22,11 +26,24 @@ def _codes(abi: Abi) -> dict[int, Err]:
     return {abi.constants[code.c_name] & CODE_BITS: code for code in Err if code.c_name in abi.constants}
 
 
+@contextmanager
+def _ending(loan: Loan) -> Iterator[None]:
+    """After any other failure, the process may be gone."""
+    try:
+        yield
+    except CascadeError:
+        loan.end()
+        raise
+    loan.end()
+
+
 class Library:
     def __init__(self, bench: Bench, board: Board, name: str) -> None:
         self.bench, self.board = bench, board
         self.agent = bench.agent(board, name)
         self.abi, self.process = self.agent.abi, self.agent.process
+        self._lender = Lender(self.agent)
+        self._loans: dict[PendingCall, Loan] = {}
         self.agent.name_result = self._name_result
         self.helper_later("MI_SYS_Init", 0)
 
@@ -42,18 +59,42 @@ class Library:
         """A zeroed struct of the SDK, with any raw values in its members."""
         return self.agent.new(c_type, **members)
 
+    def argument(self, c_type: str, /, **members: Any) -> View:
+        """The same for one call, after which it is overwritten."""
+        return self._lender.for_one_call(self.new(c_type, **members))
+
+    def reusable(self, argument: View) -> View:
+        return self._lender.reusable(argument)
+
+    def output(self, c_type: str) -> View:
+        """For a call to write to. It holds junk before each, and has guard bytes on either side."""
+        return self._lender.output(self.abi.type(c_type), c_type)
+
     def call(self, function: str, *arguments: object, timeout: float | None = None) -> Call:
         """Call MI_IPU_PCIECasWrapper_<function> with any values (None is NULL); a failure raises CascadeError."""
-        return self.finish(self.agent.begin(self._full_name(function), *arguments), timeout)
+        with _ending(loan := Loan(self._lender, function, arguments)):
+            return self._call(function, loan, timeout)
 
     def start(self, function: str, *arguments: object) -> PendingCall:
         """The same on a thread of its own. Pass the result to `finish`."""
-        return self.agent.start(self._full_name(function), *arguments)
+        name, loan = self._full_name(function), Loan(self._lender, function, arguments)
+        loan.begin()
+        self._loans[pending := self.agent.start(name, *loan.arguments)] = loan
+        return pending
 
     def finish(self, pending: PendingCall, timeout: float | None = None) -> Call:
-        if (code := self._code(pending.result(timeout))) is not None:
-            raise (CascadeError if isinstance(code, Err) else UnknownCode)(pending.record, code)
-        return pending.record
+        if not (loan := self._loans.pop(pending, None)):
+            return self._judge(pending, None, timeout)
+        with _ending(loan):
+            return self._judge(pending, loan, timeout)
+
+    def refusal_in(self, other: OtherResult) -> Err:
+        """The code with which a loop's call was refused. Anything else that has changed is raised."""
+        if other.call.function.startswith(PREFIX) and (code := self._code(other.result)) is not None:
+            if isinstance(code, Err):
+                return code
+            raise claiming(WrongData(str(other)), other.claim) from None
+        raise other
 
     def helper(self, function: str, *arguments: object) -> None:
         """Call an MI_SYS or MI_IPU function, which must succeed."""
@@ -74,6 +115,19 @@ class Library:
             return bool(status)
 
         return 4096 * bisect_left(range(1, at_most // 4096), True, key=refused) if refused(at_most // 4096) else at_most
+
+    def _call(self, function: str, loan: Loan, timeout: float | None) -> Call:
+        name = self._full_name(function)
+        loan.begin()
+        return self._judge(self.agent.begin(name, *loan.arguments), loan, timeout)
+
+    def _judge(self, pending: PendingCall, loan: Loan | None, timeout: float | None) -> Call:
+        code = self._code(pending.result(timeout))
+        if loan:
+            loan.check(pending.record)
+        if code is not None:
+            raise (CascadeError if isinstance(code, Err) else UnknownCode)(pending.record, code)
+        return pending.record
 
     def _check_helper(self, pending: PendingCall) -> None:
         pending.record.helper = pending.record.function.startswith("MI_SYS_")

@@ -10,7 +10,7 @@ from hil.agent.pattern import Pattern
 from hil.agent.traced import owned_by
 from hil.agent.watched import for_the_test
 from hil.apis.cascade.codes import HelperError
-from hil.apis.cascade.library import Library
+lazy from hil.apis.cascade.library import Library
 
 _MANY_BUFFERS = 100  # far more than any test of the suite holds
 
@@ -94,6 +94,10 @@ class Buffer:
         self.physical = for_the_test(owned_by(hold, allocation.physical))
         self.virtual = owned_by(hold, allocation.virtual)
 
+    @property
+    def is_freed(self) -> bool:
+        return not self._heap.holds(self._key)
+
     def flush(self) -> None:
         """Needed after the CPU writes, and before it reads what a device wrote."""
         self.check()
@@ -127,7 +131,7 @@ class Buffer:
         self._heap.free(self._key)
 
     def check(self, offset: int = 0, size: int = 0) -> None:
-        if not self._heap.holds(self._key):
+        if self.is_freed:
             raise ValueError("this buffer has been freed, by the test or at the end of its repeat")
         if not 0 <= offset <= offset + size <= self.size:
             raise ValueError(f"{size} bytes at {offset} do not fit in a buffer of {self.size}")

@@ -7,8 +7,6 @@ from hil.apis.cascade.library import Library
 from hil.bench.model import Model
 from hil.errors import Unsupported
 
-CONTEXT = "no-such-file: the read function knows"
-
 
 class Reader:
     """The document names the type and no more. This takes it as (destination, offset, size, context)."""
@@ -28,15 +26,16 @@ class Reader:
         self._agent, self._path = library.agent, model.path
         self.returns_size, self._length, self._flip = returns_size, length, flip
         self._size_comes_first: bool | None = None
-        self.contexts: set[int] = set()
-        """Each context pointer that it was given."""
+        self.contexts: dict[int, str | None] = {}
+        """The text behind each context pointer that it was given."""
 
     def __call__(self, destination: int, offset: int, size: int, context: int) -> int:
         if self._size_comes_first is None:  # a first read starts at 0, and is never of no bytes
             self._size_comes_first = size == 0 and offset > 0
         if self._size_comes_first:
             offset, size = size, offset
-        self.contexts.add(context)
+        if context not in self.contexts:
+            self.contexts[context] = str(self._agent.text_at(context)) if context else None
         there = max(0, size if self._length is None else min(size, self._length - offset))
         if (copied := self._agent.load(destination, there, self._path, offset)) < size:
             self._agent.fill(destination + copied, size - copied)

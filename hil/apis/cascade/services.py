@@ -1,14 +1,14 @@
 """The service on each EP. It is kept from test to test, unless a test touched it or did not pass."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from hil.agent.base import Crashed
-from hil.agent.operations import AsUsual
+from hil.agent.operations import AsUsual, Call
 from hil.agent.pending import PendingCall
 from hil.apis.cascade.codes import NO_LINK, CascadeError
 from hil.apis.cascade.library import Library
-from hil.apis.cascade.names import SERVICE_CONFIG
+from hil.apis.cascade.names import SERVICE_CONFIG, Err
 from hil.bench.base import Bench
 from hil.board.base import Board
 from hil.board.process import Process, describe_exit
@@ -16,6 +16,7 @@ from hil.errors import LabError, ProductFailure, Unsupported
 from hil.text import last_lines
 
 _FAILED_STARTS = 3  # after so many in a row, the later tests get the same answer without the wait
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 
 
 class ServiceLeft(LabError):
@@ -42,7 +43,7 @@ class Service:
     def run(self, config: Mapping[str, Any] | None) -> None:
         """Call RunService in the process that is there, or in a new one. None is a NULL configuration."""
         library = self.library or self.load()
-        self.call = library.start("RunService", None if config is None else library.new(SERVICE_CONFIG, **config))
+        self.call = library.start("RunService", None if config is None else library.argument(SERVICE_CONFIG, **config))
 
     def run_program(self, *arguments: str) -> None:
         self.end()
@@ -170,6 +171,21 @@ class Services:
     def check(self) -> None:
         for service in self.all:
             service.check()
+
+    def patiently(self, create_device: Callable[[], Call], busy: Collection[Err]) -> Call:
+        """An EP may need seconds after its last client. Until `ready_timeout`, these codes mean to try again."""
+        clock, pause = self._bench.clock, _FIRST_PAUSE
+        deadline = clock.now() + self._bench.config.ready_timeout
+        while True:
+            try:
+                return create_device()
+            except CascadeError as refusal:
+                if refusal.code not in busy or clock.now() > deadline:
+                    raise
+                refusal.call.was_refused = True
+            self.check()
+            clock.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
 
     def await_ready(self, timeout: float | None = None) -> None:
         connect, refusals = self._probe(), []

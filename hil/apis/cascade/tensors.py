@@ -1,19 +1,15 @@
 """The inputs and outputs of one inference, in one buffer, with guard bytes around each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 
-import xxhash
-
-from hil.agent.claims import Claim, Compares, Holds, claiming
+from hil.agent.memory import JUNK, Range
 from hil.agent.pattern import Pattern
-from hil.agent.traced import ref, source_of
 from hil.apis.cascade.memory import Buffer
+from hil.apis.cascade.outputs import Oracle, Outputs, Taken, require_fitting_file
 from hil.bench.model import Model
-from hil.errors import Unsupported, WrongData
 
-PAGE = 4096  # each tensor starts on one, which meets any alignment that the example's packing would
+PAGE = 4096
 _GUARD = Pattern.solid(0xC3)
 Span = tuple[int, int]
 """An offset in the buffer, and a size."""
@@ -30,49 +26,66 @@ class Subnet:
 
 
 @dataclass(frozen=True)
-class Outputs:
-    """What one item gave: checksums, and the bytes too if the model compares by tolerance."""
+class Layout:
+    """By default each tensor starts on a page, which meets any alignment that the example's packing would."""
 
-    checksums: list[int]
-    contents: list[bytes] | None
+    room: int = 0
+    """Extra space behind each output, for positions."""
+    shift: int = 0
+    """How far behind the start of its page each tensor begins."""
+    is_packed: bool = False
+    """Back to back, as in the example client."""
+    is_reversed: bool = False
 
 
 class Tensors:
     def __init__(
-        self, allocate: Callable[[int], Buffer], model: Model, subnet_id: int, subnet: Subnet, batch: int, room: int
+        self,
+        allocate: Callable[[int], Buffer],
+        oracle: Oracle,
+        model: Model,
+        subnet_id: int,
+        subnet: Subnet,
+        batch: int,
+        layout: Layout,
     ) -> None:
-        """`room` is extra space behind each output, for positions."""
-        subnet = Subnet(tuple(map(int, subnet.inputs)), tuple(map(int, subnet.outputs)))
-        self.model, self.subnet_id, self.subnet, self.batch, self._room = (model, subnet_id, subnet, batch, room)
+        self.subnet = subnet = Subnet(tuple(map(int, subnet.inputs)), tuple(map(int, subnet.outputs)))
+        self.model, self.subnet_id, self.batch, self._oracle, self._room = model, subnet_id, batch, oracle, layout.room
+        self.variants = [0] * batch
         sizes = subnet.inputs * batch + subnet.outputs * batch
-        *starts, end = accumulate((size + room + -(size + room) % PAGE + PAGE for size in sizes), initial=PAGE)
+        starts, end = _lay_out(sizes, len(subnet.inputs) * batch, layout)
         self.spans: list[Span] = list(zip(starts, sizes, strict=True))
         """In the order of astArrayTensors: the inputs of every item, then the outputs of every item."""
         self.buffer = allocate(end)
         self._agent, self._base = self.buffer.agent, self.buffer.virtual
         self._agent.fill(self._base, end, _GUARD)
 
+    @property
+    def takes_the_input_file(self) -> bool:
+        return self.model.config.input is not None and self.subnet_id == 0
+
     def inputs(self, item: int = 0) -> list[Span]:
         count = len(self.subnet.inputs)
         return self.spans[item * count :][:count]
 
-    def outputs(self, item: int = 0, moved: Sequence[int] = ()) -> list[Span]:
-        """`moved` holds an offset for each output."""
+    def outputs(self, item: int = 0, moved: Mapping[int, int] = {}) -> list[Span]:
+        """`moved` maps an output to its offset."""
         count = len(self.subnet.outputs)
         spans = self.spans[self.batch * len(self.subnet.inputs) + item * count :][:count]
-        return [(start + by, size) for (start, size), by in zip(spans, moved or [0] * count, strict=True)]
+        return [(start + moved.get(index, 0), size) for index, (start, size) in enumerate(spans)]
 
-    def load(self, *variants: int, from_file: bool = True) -> None:
+    def load(self, *variants: int, from_file: bool | None = None) -> None:
         """Set each item's inputs, and clear its outputs.
 
-        Variant 0 is the model's input file, or zeros where it has none. The others differ from it in
+        Variant 0 is the model's input file for subnet 0, and else zeros. The others differ from it in
         one low bit of each tensor, which keeps real inputs, such as token ids, valid.
         """
         self.buffer.check()
-        from_file &= self.subnet_id == 0 and self.model.config.input is not None
+        from_file = self.takes_the_input_file if from_file is None else from_file
         if from_file:
-            self._check_size(self.model.input_file.stat().st_size, sum(self.subnet.inputs), "input")
-        for item, variant in enumerate(variants or [0] * self.batch):
+            require_fitting_file(self.model, "input", self.model.input_file.stat().st_size, sum(self.subnet.inputs))
+        self.variants = list(variants) or [0] * self.batch
+        for item, variant in enumerate(self.variants):
             offset = 0
             for start, size in self.inputs(item):
                 if from_file:
@@ -85,66 +98,57 @@ class Tensors:
                 offset += size
         self.clear_outputs()
 
-    def clear_outputs(self) -> None:
+    def clear_outputs(self, pattern: Pattern | None = JUNK) -> None:
+        """With None, to zeros, as the example client does."""
         self.buffer.check()
         for item in range(self.batch):
             for start, size in self.outputs(item):
-                self._agent.fill(self._base + start, size + self._room)
+                self._agent.fill(self._base + start, size + self._room, pattern)
         self.buffer.flush()
 
-    def result(self, item: int = 0, moved: Sequence[int] = ()) -> Outputs:
-        self.buffer.flush()
-        ranges = [(self._base + start, size) for start, size in self.outputs(item, moved)]
-        if not self.model.config.compare:
-            return Outputs(self._agent.checksums(ranges), None)
-        if self._agent.heap.is_frozen:
-            raise Unsupported(f"repeat compares exactly, and the model '{self.model.name}' is compared by tolerance")
-        return Outputs(self._agent.checksums(ranges), self._agent.read_many(ranges))
+    def result(self, item: int = 0, moved: Mapping[int, int] = {}) -> Outputs:
+        return self._take(item, moved).outputs
 
-    def expect(self, expected: Outputs, source: str, item: int = 0, moved: Sequence[int] = ()) -> None:
+    def expect(self, expected: Outputs, source: str, item: int = 0, moved: Mapping[int, int] = {}) -> None:
         """Fail unless an item's outputs match, under the model's rule."""
-        got = self.result(item, moved)
-        for index, (start, _) in enumerate(self.outputs(item, moved)):
-            if got.checksums[index] == expected.checksums[index]:
-                continue
-            difference: str | None = f"(checksum {got.checksums[index]:016x}, not {expected.checksums[index]:016x})"
-            if got.contents and expected.contents:
-                difference = self.model.mismatch(index, got.contents[index], expected.contents[index])
-            elif expected.contents:
-                difference = self._agent.difference(self._base + start, expected.contents[index])
-            if difference:
-                where = f"output {index}" + f" of item {item}" * (self.batch > 1)
-                failure = WrongData(f"{where} of model '{self.model.name}' differs from {source} {difference}")
-                raise claiming(failure, self._claim(index, self._base + start, got, expected))
+        self._take(item, moved).expect(expected, source)
 
-    def _claim(self, index: int, address: int, got: Outputs, expected: Outputs) -> Claim | None:
-        if got.contents and expected.contents:
-            return self.model.claim(index, got.contents[index], expected.contents[index])
-        if expected.contents and (look := source_of(got.checksums[index])):
-            return Holds(ref(address), expected.contents[index], look)
-        return Compares(ref(got.checksums[index]), "==", ref(expected.checksums[index]))
+    def expect_golden(self, item: int = 0, moved: Mapping[int, int] = {}) -> None:
+        self._oracle.expect_golden(self._take(item, moved))
 
-    def expect_golden(self, item: int = 0, moved: Sequence[int] = ()) -> None:
-        golden = self.model.golden_file.read_bytes()
-        self._check_size(len(golden), sum(self.subnet.outputs), "golden")
-        ends = accumulate(self.subnet.outputs)
-        contents = [golden[end - size : end] for end, size in zip(ends, self.subnet.outputs, strict=True)]
-        self.expect(
-            Outputs([xxhash.xxh64_intdigest(data) for data in contents], contents), "its golden file", item, moved
-        )
+    def expect_right(self, moved: Mapping[int, int] = {}) -> None:
+        """Fail unless every item has the outputs that are due for its input."""
+        for item, variant in enumerate(self.variants):
+            self._oracle.expect_right(self._take(item, moved), self.subnet_id, variant)
 
-    def surroundings(self, moved: Sequence[int] = ()) -> dict[Span, int]:
-        """A checksum of every stretch of the buffer that is not an output."""
-        self.buffer.flush()
-        outputs = [span for item in range(self.batch) for span in self.outputs(item, moved)]
+    def surroundings(self, moved: Mapping[int, int] = {}) -> dict[Range, str]:
+        """Each stretch of the buffer that is not an output, and its name."""
+        outputs = sorted(span for item in range(self.batch) for span in self.outputs(item, moved))
         starts = [0, *(start + size for start, size in outputs)]
         ends = [*(start for start, _ in outputs), self.buffer.size]
-        gaps = [(start, end - start) for start, end in zip(starts, ends, strict=True)]
-        return dict(zip(gaps, self._agent.checksums([(self._base + start, size) for start, size in gaps]), strict=True))
-
-    def _check_size(self, found: int, needed: int, kind: str) -> None:
-        if found < needed or (found > needed and kind == "golden"):
-            raise WrongData(
-                f"the {kind} file of model '{self.model.name}' has {found} bytes, "
-                f"but the library describes tensors of {needed} bytes in all"
+        first_input = self.spans[0][0]
+        return {
+            (self._base + start, end - start): (
+                "its input tensors, or memory next to them"
+                if start <= first_input < end
+                else "memory next to an output"
             )
+            for start, end in zip(starts, ends, strict=True)
+            if start < end <= self.buffer.size
+        }
+
+    def _take(self, item: int, moved: Mapping[int, int]) -> Taken:
+        self.buffer.flush()
+        ranges = [(self._base + start, size) for start, size in self.outputs(item, moved)]
+        return Taken(self._agent, self.model, ranges, item if self.batch > 1 else None)
+
+
+def _lay_out(sizes: Sequence[int], inputs: int, layout: Layout) -> tuple[list[int], int]:
+    """Where each tensor starts, and the size of the whole."""
+    starts, end = [0] * len(sizes), PAGE
+    for index in sorted(range(len(sizes)), reverse=layout.is_reversed):
+        starts[index] = end + layout.shift
+        end = starts[index] + sizes[index] + (layout.room if index >= inputs else 0)
+        if not layout.is_packed:
+            end += -end % PAGE + PAGE
+    return starts, end + PAGE if layout.is_packed else end

@@ -44,6 +44,7 @@ def simulate(api: Api, settings: Mapping[str, int]) -> SimBench:
         programs={"client": demos.client, "service": demos.service} if full else {},
         faults={name: partial(fabric.set_condition, name) for name in CONDITIONS if full},
         destructive=full,
+        settings={"single_threaded": not full},
         api_version="1.0" if first_version else None,
     )
     for board in bench.eps if first_version else ():

@@ -20,7 +20,7 @@ from hil.sim.refusal import Refusal, require
 ReadFunction = Callable[[int, int, int, View | None], int] | None
 RC_MODE, EP_MODE = 0, 1
 MAX_THREADS, CORES = 512, 2
-CALL_TIME = 2e-5
+CALL_TIME = 2e-4
 
 
 class Firmware(System):

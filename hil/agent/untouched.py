@@ -1,0 +1,44 @@
+"""Checks that a call leaves memory as it was. It costs one round trip, after the call."""
+
+from collections.abc import Mapping
+
+from hil.agent.claims import Compares, claiming
+from hil.agent.memory import CHECKSUM, Range, RecordedMemory
+from hil.agent.operations import Snapshot, Unchanged
+from hil.agent.traced import Ref, Source, ref
+from hil.errors import WrongData
+
+
+class Untouched:
+    def __init__(self, memory: RecordedMemory, ranges: Mapping[Range, str]) -> None:
+        """Notes what each range holds now. Each has its name for a message."""
+        self._memory, self._ranges = memory, ranges
+        self._snapshots = [Snapshot(memory.process, ref(start), size, 0, Source(CHECKSUM, 0)) for start, size in ranges]
+        for snapshot in self._snapshots:
+            memory.context.journal.record(snapshot)
+        self._await_checksums = memory.ask_for_checksums(list(ranges))
+
+    def check(self, culprit: str) -> None:
+        memory = self._memory
+        now = memory.ask_for_checksums(list(self._ranges))()
+        for snapshot, name, before, after in zip(
+            self._snapshots, self._ranges.values(), self._await_checksums(), now, strict=True
+        ):
+            snapshot.checksum = snapshot.gives.value = before
+            look = Unchanged(
+                memory.process,
+                snapshot.address,
+                snapshot.size,
+                after,
+                Source(CHECKSUM, after),
+                since=snapshot.gives,
+                complaint=f"{culprit} changed {name}",
+            )
+            memory.context.journal.record(look)
+            if after != before:
+                raise changed(look)
+
+
+def changed(look: Unchanged, when: str = "") -> WrongData:
+    failure = WrongData(f"{look.complaint} {when}".strip())
+    return claiming(failure, Compares(Ref(look.gives), "==", Ref(look.since)))

@@ -1,0 +1,148 @@
+"""Each pair of operations at the same time. The document is silent on that, so only a refusal is excused."""
+
+from abc import ABC, abstractmethod
+from itertools import combinations_with_replacement
+
+import pytest
+
+from hil.apis.cascade import Cascade, Err
+from hil.apis.cascade.side_by_side import rehearsal, run_side_by_side
+from hil.bench.model import Model
+from hil.suites.cascade.checks import QUEUES, neighbour_of
+from hil.suites.cascade.dma import DIRECTIONS, no_buffers, transfer_beside
+from hil.suites.cascade.volume import BUDGET, Effort, efforts
+
+LEAST_TIME, LEAST_ROUNDS = 0.12, 20
+"""For one pair: so many seconds, or so many rounds of the slower one."""
+
+
+class Work(ABC):
+    """What one thread does again and again, on a channel of its own."""
+
+    def __init__(self, cascade: Cascade, model: Model, side: int) -> None:
+        self.cascade, self.model, self.side = cascade, model, side
+
+    @abstractmethod
+    def once(self) -> None: ...
+
+    def check_the_last(self) -> None:  # noqa: B027
+        """For what a board cannot check in each round."""
+
+
+class Invoke(Work):
+    def __init__(self, cascade: Cascade, model: Model, side: int) -> None:
+        super().__init__(cascade, model, side)
+        self.channel = cascade.create_channel(model)
+        self.tensors = cascade.infer(self.channel, 2 * side + 1)
+        self.tensors.expect_right()
+
+    def once(self) -> None:
+        for variant in (2 * self.side, 2 * self.side + 1):
+            self.tensors.load(variant)
+            self.cascade.invoke(self.channel, self.tensors)
+            if not self.model.config.compare:
+                self.tensors.expect_right()
+
+    def check_the_last(self) -> None:
+        self.tensors.expect_right()
+
+
+class CreateAndDestroy(Invoke):
+    def __init__(self, cascade: Cascade, model: Model, side: int) -> None:
+        super().__init__(cascade, model, side)
+        cascade.destroy_channel(self.channel.id)
+
+    def once(self) -> None:
+        self.tensors.clear_outputs()
+        self.cascade.invoke(channel := self.cascade.create_channel(self.model), self.tensors)
+        if not self.model.config.compare:
+            self.tensors.expect_right()
+        self.cascade.destroy_channel(channel.id)
+
+
+class SetAndGet(Work):
+    def __init__(self, cascade: Cascade, model: Model, side: int) -> None:
+        super().__init__(cascade, model, side)
+        if not (transfer := transfer_beside(cascade, model)):
+            raise no_buffers(cascade)
+        self.transfer, self.moves = transfer, transfer.scatter(min(3 + side, cascade.max_nodes))
+
+    def once(self) -> None:
+        for self.transfer.direction in DIRECTIONS:
+            self.transfer.renew()
+            self.transfer.run(self.moves)
+
+
+class Query(Work):
+    def __init__(self, cascade: Cascade, model: Model, side: int) -> None:
+        super().__init__(cascade, model, side)
+        cascade.require_version_1_1("QueryRemoteInputBufInfo")
+        self.channel = cascade.create_channel(model, **QUEUES)
+        self.buffers = cascade.remote_inputs(self.channel.id)
+
+    def once(self) -> None:
+        assert self.cascade.remote_inputs(self.channel.id) == self.buffers
+        self.cascade.static_info(self.model)  # a loop holds its result to the first round's
+
+
+KINDS: dict[str, type[Work]] = {"invoke": Invoke, "transfer": SetAndGet, "query": Query, "channel": CreateAndDestroy}
+
+
+def work_side_by_side(works: dict[str, Work], effort: Effort) -> None:
+    bench = next(iter(works.values())).cascade.bench
+    with rehearsal(*(work.cascade for work in works.values())) as rehearse:
+        jobs = [rehearse(name, work.cascade, work.once) for name, work in works.items()]
+        seconds = max(LEAST_TIME, LEAST_ROUNDS * max(job.round.seconds for job in jobs))
+        outcomes = run_side_by_side(jobs, effort.times * min(seconds, BUDGET / 4))
+    refusals = [each for each in outcomes if isinstance(each, Err)]
+    bench.record(" beside ".join(works), "may be refused" if refusals else "accepted")
+    for (name, work), outcome in zip(works.items(), outcomes, strict=True):
+        bench.covered(name, f"refused with {outcome!r}" if isinstance(outcome, Err) else f"{outcome:,} rounds")
+        if not isinstance(outcome, Err):
+            work.check_the_last()
+    for work in works.values() if not refusals else ():
+        work.once()
+
+
+@pytest.mark.requirement("CAS-RUN-015")
+@efforts()
+@pytest.mark.parametrize(("first", "second"), combinations_with_replacement(KINDS, 2))
+def test_two_threads_keep_apart(cascade: Cascade, model: Model, first: str, second: str, effort: Effort) -> None:
+    """With two models, if the bench has them."""
+    require_threads(cascade)
+    cascade.create_device(model, other := neighbour_of(cascade, model))
+
+    works = {first: KINDS[first](cascade, model, 0), f"another {second}": KINDS[second](cascade, other, 1)}
+
+    work_side_by_side(works, effort)
+
+
+@pytest.mark.requirement("CAS-RUN-015")
+@efforts()
+def test_two_threads_with_one_model_keep_apart(cascade: Cascade, model: Model, effort: Effort) -> None:
+    require_threads(cascade)
+    cascade.create_device(model)
+
+    work_side_by_side({"invoke": Invoke(cascade, model, 0), "another invoke": Invoke(cascade, model, 1)}, effort)
+
+
+@pytest.mark.requirement("CAS-DEV-016")
+@efforts()
+def test_two_processes_keep_apart(cascade: Cascade, model: Model, effort: Effort) -> None:
+    """The second may be refused, or take the EPs from the first."""
+    cascade.create_device(model)
+    cascade.services.disturbed, second = True, cascade.another()
+    has_buffers = bool(transfer_beside(cascade, model))
+    for channel_id in sorted(cascade.channels):
+        cascade.destroy_channel(channel_id)
+
+    with cascade.may_refuse("two processes with a device each"):
+        second.create_device(model)
+        for kind in ("invoke", "transfer")[: 1 + has_buffers]:
+            works = {kind: KINDS[kind](cascade, model, 0), f"another {kind}": KINDS[kind](second, model, 1)}
+            work_side_by_side(works, effort)
+
+
+def require_threads(cascade: Cascade) -> None:
+    if cascade.bench.settings.single_threaded:
+        pytest.skip("not applicable: the bench says that the library is single-threaded")
