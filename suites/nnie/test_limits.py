@@ -79,10 +79,9 @@ def test_set_up_and_tear_down_use_nothing_up(nnie: Nnie) -> None:
 
 
 @pytest.mark.requirement("NNIE-014")
-def test_misuse_does_no_harm(nnie: Nnie, model: View, image: bytes) -> None:
+def test_misuse_does_no_harm(nnie: Nnie, model: View, image: bytes, scores: list[int]) -> None:
     task, (noise, unknown) = nnie.task(model), pages(nnie, 2)
     nnie.record_buffer(task.buffer)
-    expected = nnie.run(task, [image])
     nnie.agent.fill(noise.virtual, PAGE, Pattern.noise("no model"))
     nnie.flush(noise)
 
@@ -94,4 +93,4 @@ def test_misuse_does_no_harm(nnie: Nnie, model: View, image: bytes) -> None:
     )
     nnie.accepts("loading noise", "LoadModel", noise.info, nnie.agent.new("SVP_NNIE_MODEL_S"))
 
-    assert nnie.run(task, [image]) == expected
+    assert nnie.run(task, [image]) == [scores]

@@ -10,12 +10,13 @@ from pydantic import Field
 
 from hil.agent.abi import Interface, array
 from hil.agent.claims import mismatch
+from hil.agent.pattern import Pattern
 from hil.agent.view import View
 from hil.bench.base import Bench
 from hil.bench.model import Model
 from hil.bench.status_calls import CODE_BITS, StatusCalls
 from hil.config.schema import Section, Variable
-from hil.errors import Hung, ProductFailure, Unsupported
+from hil.errors import Hung, ProductFailure, Unsupported, WrongData
 
 PREFIX, ERROR = "HI_MPI_SVP_NNIE_", "HI_ERR_SVP_NNIE_"
 CALLS = (
@@ -30,8 +31,10 @@ CALLS = (
 )
 CODES = (
     *("ILLEGAL_PARAM", "EXIST", "UNEXIST", "NULL_PTR", "NOT_SURPPORT", "NOT_PERM", "NOMEM", "NOTREADY"),
-    *("BADADDR", "BUSY", "SYS_TIMEOUT", "QUERY_TIMEOUT", "CFG_ERR"),
+    *("BADADDR", "BUSY", "SYS_TIMEOUT", "QUERY_TIMEOUT", "CFG_ERR", "INVALID_DEVID", "INVALID_CHNID", "NOT_CONFIG"),
+    *("NOBUF", "BUF_EMPTY", "BUF_FULL", "OPEN_FILE", "READ_FILE", "WRITE_FILE"),
 )
+NO_DRIVER = "HI_ERR_SYS_NOTREADY"
 INTERFACE = Interface(
     headers=("hi_comm_svp.h", "hi_nnie.h", "mpi_nnie.h", "mpi_sys.h"),
     libraries=("nnie", "mpi"),
@@ -44,6 +47,7 @@ INTERFACE = Interface(
     types=("SVP_MEM_INFO_S", "SVP_BLOB_S", "SVP_NNIE_MODEL_S", "SVP_NNIE_HANDLE", "HI_U32", "HI_BOOL"),
     constants=(
         *(ERROR + name for name in CODES),
+        NO_DRIVER,
         "SVP_BLOB_TYPE_U8",
         "SVP_BLOB_TYPE_S32",
         "SVP_NNIE_NET_TYPE_ROI",
@@ -51,6 +55,9 @@ INTERFACE = Interface(
     ),
 )
 PAGE = 4096
+ONE = 4096
+"""In the fixed point of scores and coordinates."""
+_UNWRITTEN = 0xA5  # four of these are -370,085.6, which no network gives
 
 
 class Settings(Section):
@@ -96,9 +103,8 @@ class Task:
 class Nnie(StatusCalls):
     def __init__(self, bench: Bench) -> None:
         known = bench.abi.constants
-        super().__init__(
-            bench, PREFIX, {known[ERROR + name] & CODE_BITS: name for name in CODES if ERROR + name in known}
-        )
+        codes = [name for name in (*(ERROR + name for name in CODES), NO_DRIVER) if name in known]
+        super().__init__(bench, PREFIX, {known[name] & CODE_BITS: name.removeprefix(ERROR) for name in codes})
         self.settings: Settings = bench.settings
         self._undo: list[tuple[object, ...]] = []
         for function in self.settings.start_with:
@@ -141,6 +147,7 @@ class Nnie(StatusCalls):
         sources = [self.blob(described.astSrcNode[at], batch, unit) for at in range(described.u16SrcNum)]
         outputs = [self.blob(described.astDstNode[at], boxes or batch, unit) for at in range(described.u16DstNum)]
         buffer, scratch = self.allocate(sizes[segment]), self.allocate(max(model.u32TmpBufSize, PAGE))
+        self.flush(buffer)  # as the vendor's sample does: a stale cache line would overwrite the task
         control: dict[str, Any] = {"u32SrcNum": len(sources), "u32DstNum": len(outputs), "u32NetSegId": segment}
         control |= {"enNnieId": self.abi.constant("SVP_NNIE_ID_0"), "stTmpBuf": scratch.info, "stTskBuf": buffer.info}
         return Task(model, sources, outputs, buffer, control)
@@ -164,6 +171,15 @@ class Nnie(StatusCalls):
             rows,
         )
 
+    def box(self, left: int, top: int, right: int, bottom: int) -> Blob:
+        """In pixels. The layout is that of the vendor's sample."""
+        shape = {"u32Width": 4, "u32Height": 1, "u32Chn": 1}
+        blob = self.shaped_blob(self.abi.constant("SVP_BLOB_TYPE_S32"), shape, 1, self.settings.alignment)
+        corners = (ONE * value for value in (left, top, right, bottom))
+        self.agent.write(blob.memory.virtual, struct.pack(self._integers(4), *corners))
+        self.flush(blob.memory)
+        return blob
+
     def record_buffer(self, memory: Memory) -> None:
         self.call("AddTskBuf", memory.info)
         self._undo.append(("RemoveTskBuf", memory.info))
@@ -181,6 +197,12 @@ class Nnie(StatusCalls):
             b"".join(data[at : at + blob.row_size].ljust(stride, b"\0") for at in range(0, len(data), blob.row_size)),
         )
         self.flush(blob.memory)
+
+    def spoil_output(self, task: Task) -> None:
+        """So that neither zeros nor an earlier run's scores can pass for the next one's."""
+        memory = task.outputs[0].memory
+        self.agent.fill(memory.virtual, memory.size, Pattern.solid(_UNWRITTEN))
+        self.flush(memory)
 
     def blobs(self, blobs: Sequence[Blob]) -> View:
         return self.agent.new(array(self.abi.type("SVP_BLOB_S"), 17), [blob.fields for blob in blobs])
@@ -210,23 +232,32 @@ class Nnie(StatusCalls):
             raise Hung(f"Query did not report task {handle} as finished within {timeout:g} s")
 
     def run(self, task: Task, images: Sequence[bytes], *, block: bool = True) -> list[list[int]]:
-        """The first output's scores, for each image."""
+        """`block` is for Query. bInstant is always true, as no source says what Query does otherwise."""
         self.fill(task, images)
-        self.call("Forward", *(arguments := self.forward_arguments(task, instant=block)))
+        self.spoil_output(task)
+        self.call("Forward", *(arguments := self.forward_arguments(task)))
         self.wait(arguments[0].value, block=block)
+        return self.scores(task)
+
+    def scores(self, task: Task) -> list[list[int]]:
+        """The first output, for each image or box. All of it must have been written."""
         blob = task.outputs[0]
         self.flush(blob.memory)
         rows = self.agent.read_many(
             [
                 (blob.memory.virtual + row * blob.fields["u32Stride"], blob.row_size)
-                for row in range(blob.rows * len(images))
+                for row in range(blob.rows * blob.fields["u32Num"])
             ]
         )
         each = [b"".join(rows[at : at + blob.rows]) for at in range(0, len(rows), blob.rows)]
-        return [
-            list(struct.unpack(f"{'<' if self.abi.byteorder == 'little' else '>'}{len(data) // 4}i", data))
-            for data in each
-        ]
+        scores = [list(struct.unpack(self._integers(len(data) // 4), data)) for data in each]
+        unwritten = int.from_bytes(bytes([_UNWRITTEN] * 4), signed=True)
+        for item, values in enumerate(scores):
+            if unwritten in values:
+                raise WrongData(
+                    f"the task has finished, but score {values.index(unwritten)} of item {item} is unwritten"
+                )
+        return scores
 
     def tear_down(self, *, strictly: bool = True) -> None:
         """In the reverse order of the set-up, which is the documented one."""
@@ -234,6 +265,9 @@ class Nnie(StatusCalls):
             function, *arguments = self._undo.pop()
             with nullcontext() if strictly else suppress(ProductFailure):
                 self.call(str(function), *arguments)
+
+    def _integers(self, count: int) -> str:
+        return f"{'<' if self.abi.byteorder == 'little' else '>'}{count}i"
 
 
 @contextmanager

@@ -5,7 +5,9 @@ import operator
 import zlib
 from functools import cache
 
-SIDE, CLASSES, ONE = 28, 10, 4096
+from hil.apis.nnie.binding import ONE
+
+SIDE, CLASSES = 28, 10
 _MAGIC = b"HILSIMWK"
 _LIT = ("abcdef", "bc", "abdeg", "abcdg", "bcfg", "acdfg", "acdefg", "abc", "abcdefg", "abcdfg")
 _BARS = {  # left, top, right, bottom

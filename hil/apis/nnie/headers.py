@@ -1,16 +1,21 @@
 """The simulated SDK's declarations."""
 
 from hil.agent.abi import Abi, array
-from hil.apis.nnie.binding import CODES, ERROR, PREFIX
+from hil.apis.nnie.binding import CODES, ERROR, NO_DRIVER, PREFIX
 from hil.sim.headers import CHAR, INT, U16, U32, U64, Headers, pointer
 
-_IDS = (0x03, 0x04, 0x05, 0x06, 0x08, 0x09, 0x0C, 0x10, 0x11, 0x12, 0x40, 0x41, 0x42)
+_IDS = (
+    *(0x03, 0x04, 0x05, 0x06, 0x08, 0x09, 0x0C, 0x10),
+    *(0x11, 0x12, 0x40, 0x41, 0x42, 0x01, 0x02, 0x07),
+    *(0x0D, 0x0E, 0x0F, 0x43, 0x44, 0x45),
+)
 
 
 def declare() -> Abi:
     h = Headers()
     h.define(HI_SUCCESS=0, SVP_NNIE_MAX_NET_SEG_NUM=8)
     h.define(**{ERROR + name: 0xA0338000 + number for name, number in zip(CODES, _IDS, strict=True)})
+    h.define(**{NO_DRIVER: 0xA0028010})
     for name, kind in {"HI_S32": INT, "HI_U32": U32, "HI_U64": U64, "SVP_NNIE_HANDLE": INT}.items():
         h.typedef(name, kind)
     flag, core = h.enum("HI_BOOL", HI_FALSE=0, HI_TRUE=1), h.enum("SVP_NNIE_ID_E", SVP_NNIE_ID_0=0)
@@ -53,6 +58,7 @@ def declare() -> Abi:
     text = pointer(CHAR, const=True)
     for name in ("MmzAlloc", "MmzAlloc_Cached"):
         h.function(f"HI_MPI_SYS_{name}", INT, pointer(U64), pointer(pointer()), text, text, U32)
+    h.function("HI_MPI_SYS_Init", INT)
     h.function("HI_MPI_SYS_MmzFlushCache", INT, U64, pointer(), U32)
     h.function("HI_MPI_SYS_MmzFree", INT, U64, pointer())
     return h.abi

@@ -8,6 +8,12 @@ MUTANTS = (
     fault("nnie-flush-does-nothing", "NNIE-001", does_nothing(Driver, "MmzFlushCache")),
     fault("nnie-scores-reversed", "NNIE-002", result_of(Driver, "infer", lambda scores, *_: scores[::-1])),
     fault("nnie-scores-ignore-the-image", "NNIE-002", result_of(Driver, "infer", lambda *_: (0,) * 7 + (4096, 0, 0))),
+    fault("nnie-every-score-is-zero", "NNIE-002", result_of(Driver, "infer", lambda scores, *_: (0,) * len(scores))),
+    fault(
+        "nnie-second-run-is-skipped",
+        "NNIE-002",
+        result_of(Driver, "images", lambda images, this, _: [] if this.finished else images),
+    ),
     fault(
         "nnie-no-segments",
         "NNIE-003",
@@ -49,6 +55,33 @@ MUTANTS = (
         crashes_when(Driver, "Query", lambda this, _, handle, *__: handle >= len(this.finished)),
     ),
     fault("nnie-boxes-crash", "NNIE-015", crashes_when(Driver, "ForwardWithBbox", lambda *_: True)),
+    fault("nnie-boxes-refused", "NNIE-015", refuses_when(Driver, "ForwardWithBbox", lambda *_: True, "NOT_SURPPORT")),
+    fault(
+        "nnie-boxes-give-no-output",
+        "NNIE-015",
+        result_of(Driver, "source_images", lambda images, _, __, control: [] if control.u32NetSegId else images),
+    ),
+    fault(
+        "nnie-task-that-is-not-instant-jams-the-core",
+        "NNIE-018",
+        result_of(Driver, "is_finished", lambda finished, this, _: finished and not this.not_instant),
+    ),
+    variation(
+        "nnie-query-refuses-unless-instant",
+        refuses_when(Driver, "Query", lambda this, _, handle, *__: handle in this.not_instant, "NOT_PERM"),
+    ),
+    variation(
+        "nnie-never-finished-unless-instant",
+        result_of(Driver, "is_finished", lambda finished, this, handle: finished and handle not in this.not_instant),
+    ),
+    variation(
+        "nnie-finished-at-once-unless-instant",
+        result_of(Driver, "is_finished", lambda finished, this, handle: finished or handle in this.not_instant),
+    ),
+    variation(
+        "nnie-blank-image-scores-zero",
+        result_of(Driver, "infer", lambda scores, _, __, image: scores if any(image) else (0,) * len(scores)),
+    ),
     variation("nnie-ddr4", nnie_alignment=32),
     variation("nnie-slow-tasks", result_of(Driver, "task_time", lambda *_: 2)),
     variation("nnie-forward-blocks", result_of(Driver, "Forward", lambda _, this, *__: this.process.clock.sleep(1))),

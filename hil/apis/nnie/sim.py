@@ -39,6 +39,7 @@ class Driver:
         self.models: dict[int, bytes] = {}
         self.task_buffers: set[int] = set()
         self.finished: list[bool] = []
+        self.not_instant: set[int] = set()
         process.at_exit.append(lambda: [engine.memory.free(address) for address in self.mappings])
 
     def __getattr__(self, name: str) -> Callable[..., int]:
@@ -58,6 +59,9 @@ class Driver:
         if (window := self.engine.memory.window(address, size)) is None:
             raise Refusal("BADADDR")
         return window
+
+    def Init(self) -> None:
+        """There is nothing to set up."""
 
     def MmzAlloc_Cached(
         self, physical: View, virtual: View, _name: View, _zone: View, size: int, cached: bool = True
@@ -171,13 +175,16 @@ class Driver:
         self.check_alignment(source)
         return self.images(source)
 
-    def Forward(self, handle: View, source: View, model: View, output: View, control: View, _instant: int) -> None:
+    def Forward(self, handle: View, source: View, model: View, output: View, control: View, instant: int) -> None:
         self.submit(handle, self.source_images(source, control), model, output, control)
+        if not instant:
+            self.not_instant.add(handle.value)
 
     def ForwardWithBbox(
         self, handle: View, source: View, boxes: View, model: View, output: View, control: View, _instant: int
     ) -> None:
         require(0 < control.u32NetSegId < model.u32NetSegNum, "ILLEGAL_PARAM")
+        require((boxes.unShape.stWhc.u32Width, boxes.unShape.stWhc.u32Chn) == (4, 1), "ILLEGAL_PARAM")
         self.submit(
             handle, self.source_images(source, control)[:1] * boxes.unShape.stWhc.u32Height, model, output, control
         )
