@@ -64,10 +64,10 @@ def test_no_match_is_a_warning(hccl: Hccl) -> None:
 
 @pytest.mark.requirement("HCCL-007")
 def test_list_is_handed_over_only_if_a_type_is_set(hccl: Hccl) -> None:
-    with_type, without = hccl.build(server_type("AICPU")).source, hccl.build().source
+    with_type, without = hccl.build(server_type("AICPU")), hccl.build()
 
-    assert [name for name in HAND_OVERS if name not in with_type] == []
-    assert "hcclServerTypeList" not in without
+    assert [name for name in HAND_OVERS if not with_type.hands_list_to(name)] == []
+    assert "hcclServerTypeList" not in without.source
 
 
 @pytest.mark.requirement("HCCL-008")

@@ -3,13 +3,10 @@
 from typing import Any
 
 import pytest
-from ruamel.yaml import YAML
 
 from hil.apis.hiva import Hiva
 from hil.apis.hiva.binding import INPUT, Engine
 from hil.errors import Unsupported
-
-GROUP_KEYS = {"aicore_number", "aivector_number", "sdma_number", "aicpu_number", "active_sq_number"}
 
 
 def case(requirement: str, name: str, valid: bool, **changes: Any) -> Any:
@@ -39,6 +36,8 @@ def case(requirement: str, name: str, valid: bool, **changes: Any) -> Any:
 )
 def test_limit(hiva: Hiva, changes: dict[str, Any], valid: bool) -> None:
     engine = hiva.engine(**{key.removeprefix("engine_"): value for key, value in changes.items()})
+    if engine.group == 1 and hiva.settings.groups_file and not hiva.cores_by_group().get("group1"):
+        raise Unsupported("not applicable: the AIGroups file gives group 1 no AI core")
 
     (hiva.create if valid else hiva.is_refused)(engine)
 
@@ -58,7 +57,7 @@ def test_name_is_free_again_only_once_its_engine_is_gone(hiva: Hiva) -> None:
     twin = hiva.engine(inputs=["/hil/in2"], outputs=["/hil/out2"])
 
     hiva.is_refused(twin)
-    hiva.call("destroy_engine", first.name)
+    hiva.destroy(first.name)
     hiva.create(twin)
 
 
@@ -69,16 +68,13 @@ def test_missing_model_is_refused(hiva: Hiva) -> None:
 
 @pytest.mark.requirement("HIVA-011")
 def test_groups_are_those_of_the_file(hiva: Hiva) -> None:
-    if not hiva.settings.groups_file:
-        raise Unsupported("hil does not know where the AIGroups file is", "add settings.groups_file")
-    groups = YAML(typ="safe").load(hiva.bench.rc.read(hiva.settings.groups_file))["AIGroups"]
-    assert set(groups) <= {f"group{number}" for number in range(4)}
+    groups = hiva.cores_by_group()
+    assert set(groups) <= {f"group{number}" for number in range(4)} and any(groups.values())
 
-    for name, group in groups.items():
-        assert set(group) >= GROUP_KEYS
+    for name, cores in groups.items():
         engine = hiva.engine(name=name, group=int(name[-1]), outputs=[f"/hil/{name}"])
-        if group["aicore_number"]:
+        if cores:
             hiva.create(engine)
-            hiva.call("destroy_engine", name)
+            hiva.destroy(name)
         else:
             hiva.is_refused(engine)

@@ -28,6 +28,8 @@ def test_each_input_gives_one_result(hiva: Hiva) -> None:
         hiva.send()
         hiva.expect_results(count)
 
+    assert hiva.received_in_the_end() == 3
+
 
 @pytest.mark.requirement("HIVA-009")
 def test_two_engines_share_an_input(hiva: Hiva) -> None:
@@ -60,4 +62,5 @@ def test_burst_on_a_short_queue_loses_inputs_but_no_buffers(hiva: Hiva) -> None:
     assert hiva.bench.clock.wait_until(hiva.received, hiva.bench.config.call_timeout), (
         "no input of the burst gave a result"
     )
-    assert hiva.received() <= 20
+    hiva.bench.measure("results of a burst of 20", survivors := hiva.received_in_the_end(), "results")
+    assert survivors <= 20

@@ -2,8 +2,10 @@
 
 import re
 import shlex
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
@@ -59,6 +61,10 @@ class Generated:
     source: str
     log: str
 
+    def hands_list_to(self, function: str) -> bool:
+        """Whether it is called with the list. Its declaration, which names both too, does not count."""
+        return bool(re.search(rf"\b{function}\s*\([^;]*?,\s*hcclServerTypeList\s*[,)]", self.source))
+
     def items(self, name: str) -> list[str]:
         """Of the array or enum of this name."""
         if not (found := re.search(rf"\b{name}\b(?:\[\w*\] *=)?\s*\{{([^}}]*)\}}", self.source)):
@@ -78,11 +84,12 @@ class Hccl:
     def __init__(self, bench: Bench) -> None:
         self.bench, self._host, self._folder = bench, bench.rc, bench.rc.path("hccl")
         self.settings: Settings = bench.settings
-        self.socs = self.settings.socs
+        self.socs, self._logs = self.settings.socs, f"{self._folder}/log"
         self._env = {
             "LD_LIBRARY_PATH": f"{self.settings.cann}/lib64",
             "ASCEND_SLOG_PRINT_TO_STDOUT": "1",
             "ASCEND_GLOBAL_LOG_LEVEL": "1",
+            "ASCEND_PROCESS_LOG_PATH": self._logs,
         }
 
     def compile(self, statements: Sequence[str], *, declarations: str = "", group_type: str = "String") -> None:
@@ -120,7 +127,15 @@ class Hccl:
             raise ProductFailure(
                 f"op_build exited with status {done.returncode}:\n{last_lines(done.stderr + generated.stderr)}"
             )
-        return Generated(generated.stdout, done.stdout + done.stderr)
+        return Generated(generated.stdout, done.stdout + done.stderr + self._log_files())
+
+    def _log_files(self) -> str:
+        """The toolkit is asked to print its log, but no document says that op_build does."""
+        if self._host.run(["ls", self._logs]).returncode:
+            return ""
+        with tempfile.TemporaryDirectory() as copy:
+            self._host.get(self._logs, copy)
+            return "".join(path.read_text(errors="replace") for path in Path(copy).rglob("*") if path.is_file())
 
     def _compile(self, statements: Sequence[str], declarations: str, group_type: str) -> Completed:
         body, cann = "".join(f"        {line}\n" for line in statements), self.settings.cann

@@ -55,6 +55,16 @@ MUTANTS = (
     ),
     fault("hccl-any-group-will-do", "HCCL-009", result_of(Toolkit, "groups_are_strings", lambda *_: True)),
     fault("hccl-old-project", "HCCL-010", result_of(Toolkit, "project_script", lambda *_: b"")),
+    variation(
+        "hccl-warning-in-a-log-file",
+        (
+            Toolkit,
+            "warn",
+            lambda _, __, process, ___: process.write_file(
+                f"{process.environment['ASCEND_PROCESS_LOG_PATH']}/plog/1.log", b"none of the MC2 SOC names match"
+            ),
+        ),
+    ),
     variation("hccl-other-soc-order", result_of(Toolkit, "soc_order", lambda socs, *_: socs[::-1])),
     variation(
         "hccl-warning-on-stderr",

@@ -11,6 +11,7 @@ from hil.bench.simulated import ROOT, SimBench
 from hil.sim.headers import Headers
 from hil.sim.process import SimProcess
 
+_BY_NAME, _BY_INDEX = "NnopbaseSetHcclServerTypeBySocName", "NnopbaseSetHcclServerTypeList"
 _ASSERTION = re.compile(r"static_assert\(static_cast<uint32_t>\(HcclServerType::(\w+)\) == (\d+)")
 _SETTING = re.compile(r'MC2\(\)\.HcclServerType\(HcclServerType::(\w+)(?:, (?:nullptr|"([^"]*)"))?\)')
 
@@ -56,9 +57,8 @@ class Toolkit:
             process.print(f"[WARNING] {name}: none of the MC2 SOC names is one of the operator's")
 
     def hand_over(self) -> str:
-        by_name, by_index = "NnopbaseSetHcclServerTypeBySocName", "NnopbaseSetHcclServerTypeList"
         arguments = "(e, hcclServerTypeList)"
-        return f"void entry(void *e) {{ if ({by_name}) {by_name}{arguments}; else {by_index}{arguments}; }}"
+        return f"void entry(void *e) {{ if ({_BY_NAME}) {_BY_NAME}{arguments}; else {_BY_INDEX}{arguments}; }}"
 
     def op_build(self, process: SimProcess, arguments: list[str]) -> int:
         operator = json.loads(process.read_file(arguments[0]) or b"{}")
@@ -75,6 +75,10 @@ class Toolkit:
             lines += [
                 f"enum NnopbaseHcclServerType {{ {first} = 0, {', '.join(others)} }};",
                 f"NnopbaseHcclServerType hcclServerTypeList[] = {{{','.join(map(self.runtime_name, kinds))}}};",
+                *(
+                    f"void {name}(void *e, NnopbaseHcclServerType *hcclServerTypeList);"
+                    for name in (_BY_NAME, _BY_INDEX)
+                ),
                 self.hand_over(),
             ]
         name = re.sub("(?<=[a-z0-9])(?=[A-Z])", "_", operator["name"]).lower()

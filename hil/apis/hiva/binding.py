@@ -5,6 +5,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from ruamel.yaml import YAML
+
 from hil.agent.claims import mismatch
 from hil.agent.view import address_of
 from hil.bench.base import Bench
@@ -17,6 +19,7 @@ PREFIX = "hil_hiva_"
 STEPS = ("init", "create_pool", "advertise", "create_engine", "destroy_engine", "subscribe", "send", "received")
 POOL_EMPTY = 0xFFFF  # as in adapter.h
 INPUT, OUTPUT = "/hil/in", "/hil/out"
+_QUIET_TIME = 0.5
 
 
 class Settings(Section):
@@ -72,6 +75,18 @@ class Hiva(StatusCalls):
 
     def is_refused(self, engine: Engine) -> None:
         self.refuses("create_engine", *self._prepared(engine))
+        self._named.pop()  # what DestroyNnEngine makes of a name without an engine is not under test
+
+    def destroy(self, name: str) -> None:
+        self._named.remove(name)
+        self.call("destroy_engine", name)
+
+    def cores_by_group(self) -> dict[str, int]:
+        """From the AIGroups file."""
+        if not self.settings.groups_file:
+            raise Unsupported("hil does not know where the AIGroups file is", "add settings.groups_file")
+        groups = YAML(typ="safe").load(self.bench.rc.read(self.settings.groups_file))["AIGroups"]
+        return {name: group["aicore_number"] for name, group in groups.items()}
 
     def make_pool(self, model: Model, blocks: int) -> None:
         """For this model's input, which `send` then publishes as it is."""
@@ -99,11 +114,22 @@ class Hiva(StatusCalls):
         if (got := self.received(topic)) != count:
             raise ProductFailure(f"the number of results on {topic} is wrong\n  expected: {count}\n  got:      {got}")
 
+    def received_in_the_end(self, topic: str = OUTPUT) -> int:
+        """Once no more have come for a while, or the time for a call is up."""
+
+        def is_quiet() -> bool:
+            before = self.received(topic)
+            self.bench.clock.sleep(_QUIET_TIME)
+            return self.received(topic) == before
+
+        self.bench.clock.wait_until(is_quiet, self.bench.config.call_timeout)
+        return self.received(topic)
+
     def close(self) -> None:
         """A process that leaves an engine behind may dump core."""
         while self._named and not self.agent.process.ended:
             with suppress(ProductFailure):
-                self.call("destroy_engine", self._named.pop())
+                self.destroy(self._named[-1])
 
     def _prepared(self, engine: Engine) -> tuple[object, ...]:
         self.start()
