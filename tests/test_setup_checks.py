@@ -54,20 +54,21 @@ def test_library_that_needs_another_one(lab):
 
 def test_first_call_that_is_refused(lab):
     def without_a_driver(entries):
-        source = "int HI_MPI_SYS_MmzAlloc_Cached(void) { return -1; }"
+        source = "int HI_MPI_SYS_MmzAlloc_Cached(void) { return 0xA0028010; }"
         entries["sdk"]["deploy"].append(shim := compile_library("shim.so", source))
         return {"run_prefix": f"env LD_PRELOAD={shim}"}
 
     for command in ("run", "doctor"):
         done = run_on_simulated_boards(lab, "nnie", lab.server, command, change=without_a_driver)
         assert done.returncode == 2 and "first call is refused" in done.output, done.output
+        assert "HI_ERR_SYS_NOTREADY" in done.output
 
 
 @pytest.mark.parametrize("missing", ["bash", "cmake", "toolkit"])
 def test_addcustom_without_its_tools(lab, missing):
     entries = simulated_entries("addcustom", lab.folder / "sdk")
     entries["settings"] |= {"kernel_command": "bash run.sh"} | ({"cann": "/nowhere"} if missing == "toolkit" else {})
-    with open("sdk/sample/KernelLaunch/AddCustom/run.sh", "a") as script:
+    with open("sdk/sample/KernelLaunch/run.sh", "a") as script:
         script.write("cmake -B build\n")
     lab.write({"rc": lab.board(lab.server(path=path_without(lab.folder / "bin", missing, "cmake")))}, **entries)
 

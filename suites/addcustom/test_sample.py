@@ -3,7 +3,9 @@
 import pytest
 
 from hil.apis.addcustom import AddCustom
+from hil.apis.addcustom.binding import TILING_SAMPLE
 from hil.errors import Unsupported
+from hil.text import last_lines
 
 
 @pytest.mark.requirement("ADD-001", "ADD-002")
@@ -15,34 +17,41 @@ def test_kernel_launch_adds(addcustom: AddCustom, mode: str) -> None:
     done = addcustom.launch_kernel(mode)
 
     if mode == "npu" and addcustom.settings.plain_310:
-        assert "aclError:507015" in done.stdout + done.stderr
+        code = "507015" if TILING_SAMPLE in addcustom.kernel else ""  # the notes give no code for the others
+        assert f"aclError:{code}" in done.stdout + done.stderr
     else:
         addcustom.expect_success(done)
-        addcustom.expect_sum(addcustom.settings.kernel)
+        addcustom.expect_sum(addcustom.kernel)
 
 
 @pytest.mark.requirement("ADD-003")
 @pytest.mark.parametrize(("mode", "soc"), [("gpu", None), ("cpu", "NoSuchChip")], ids=["mode", "soc"])
 def test_unknown_choice_is_refused(addcustom: AddCustom, mode: str, soc: str | None) -> None:
+    if (field := "{soc}" if soc else "{mode}") not in addcustom.settings.kernel_command:
+        raise Unsupported(f"the script is not given the {field.strip('{}')}", f"put {field} in settings.kernel_command")
+
     done = addcustom.launch_kernel(mode, soc)
 
     addcustom.bench.record("status", done.returncode)
-    assert done.returncode != 0 and "test pass" not in done.stdout
+    is_refused = addcustom.is_refusal(done)
+    assert is_refused, (
+        f"the script did not refuse it (status {done.returncode}):\n{last_lines(done.stdout + done.stderr)}"
+    )
 
 
 @pytest.mark.requirement("ADD-004")
 def test_kernel_has_its_stages(addcustom: AddCustom) -> None:
-    source = addcustom.source(f"{addcustom.settings.kernel}/add_custom.cpp")
+    names = addcustom.names_in(f"{addcustom.kernel}/add_custom.cpp")
 
     parts = ("KernelAdd", "Init", "Process", "CopyIn", "Compute", "CopyOut", "VECIN", "VECOUT")
-    assert [name for name in parts if name not in source] == []
+    assert [name for name in parts if name not in names] == []
 
 
 @pytest.mark.requirement("ADD-005")
 def test_tiling_has_its_fields(addcustom: AddCustom) -> None:
-    source = addcustom.source(f"{addcustom.settings.framework}/{addcustom.settings.tiling_header}")
+    names = addcustom.names_in(f"{addcustom.settings.framework}/{addcustom.settings.tiling_header}")
 
-    assert [name for name in ("totalLength", "tileNum") if name not in source] == []
+    assert [name for name in ("totalLength", "tileNum") if name not in names] == []
 
 
 @pytest.mark.requirement("ADD-006", "ADD-002")

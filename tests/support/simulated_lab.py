@@ -45,9 +45,9 @@ def simulated_entries(api, sdk):
 def run_on_simulated_boards(lab, api, way, *command, change=lambda entries: {}):
     """`way` makes each board's way in. `change` may edit the bench's keys, and returns more for every board."""
     entries = simulated_entries(api, lab.folder / "sdk")
-    more, names = change(entries), ["rc", "ep0", "ep1"] if api == "cascade" else ["rc"]
+    more, names = dict(change(entries)), ["rc", "ep0", "ep1"] if api == "cascade" else ["rc"]
     with tempfile.TemporaryDirectory(dir="/tmp") as short:  # a socket's path has a limit
-        env = {"HIL_SIM_SOCKET": f"{short}/socket"}
+        env = more.pop("env", {}) | {"HIL_SIM_SOCKET": f"{short}/socket"}
         boards = {
             name: lab.board(way(), role=name[:2], name=name, env=env | {"HIL_SIM_BOARD": name}, **more)
             for name in names

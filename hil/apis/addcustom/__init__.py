@@ -28,7 +28,8 @@ class AddCustomApi(Api):
         AddCustom(bench).check_tools()
 
     def product_files(self, bench: Bench) -> list[str]:
-        return [f"{bench.settings.sample}/{bench.settings.kernel}/{name}" for name in ("run.sh", "add_custom.cpp")]
+        folder = f"{bench.settings.sample}/{AddCustom(bench).kernel}"
+        return [f"{folder}/{name}" for name in ("run.sh", "add_custom.cpp")]
 
     def least_bench(self, version: str) -> Mapping[str, int]:
         return {"addcustom_least_bench": 1}

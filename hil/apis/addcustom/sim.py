@@ -7,14 +7,16 @@ import struct
 from collections import deque
 from collections.abc import Mapping, Sequence
 
-from hil.apis.addcustom.binding import DATA_FILES, halves
+from hil.apis.addcustom.binding import DATA_FILES, TILING_SAMPLE, halves
 from hil.bench.api import Api
 from hil.bench.simulated import ROOT, SimBench
+from hil.sim.applets import Program
 from hil.sim.board import program_script
 from hil.sim.headers import Headers
 from hil.sim.process import SimProcess
 
 LENGTH, TILE, QUEUE_DEPTH = 8 * 2048, 128, 2
+HOME = "/home/simulated"
 _INSTALLED = "vendors/customize/op_api/lib/libcust_opapi.so"
 
 
@@ -28,17 +30,26 @@ class Sample:
         self._random = random.Random(0)
         self._installed_for: set[str] = set()
 
+    def kernel_folder(self) -> str:
+        return f"KernelLaunch/{TILING_SAMPLE}" if self.plain_310 else "KernelLaunch"
+
     def outline(self) -> bytes:
-        return b"// Simulated. KernelAdd: Init, Process; CopyIn -> VECIN -> Compute -> VECOUT -> CopyOut\n"
+        return b"// Simulated.\nKernelAdd: Init, Process; CopyIn -> VECIN -> Compute -> VECOUT -> CopyOut\n"
 
     def tiling(self) -> bytes:
-        return b"// Simulated. Tiling: totalLength, tileNum\n"
+        return b"// Simulated.\nTiling: totalLength, tileNum\n"
 
     def knows(self, mode: str, soc: str) -> bool:
         return mode in ("cpu", "sim", "npu") and bool(re.fullmatch(r"Ascend(310B[1-4]|310P[13]|910\w+)", soc))
 
     def raises_exception(self, mode: str) -> bool:
         return self.plain_310 and mode == "npu"
+
+    def exception_code(self) -> int:
+        return 507015
+
+    def draw(self) -> list[float]:
+        return [1 + 99 * self._random.random() for _ in range(LENGTH)]
 
     def compute(self, x: Sequence[float], y: Sequence[float]) -> list[float]:
         return [a + b for a, b in zip(x, y, strict=True)]
@@ -59,10 +70,10 @@ class Sample:
         return int(wrong > LENGTH // 1000)
 
     def add(self, process: SimProcess, mode: str) -> int:
-        inputs = [_pack([1 + 99 * self._random.random() for _ in range(LENGTH)]) for _ in "xy"]
+        inputs = [_pack(self.draw()) for _ in "xy"]
         x, y = map(halves, inputs)
         if failed := self.raises_exception(mode):
-            process.complain("main.cpp:1 aclError:507015")
+            process.complain(f"main.cpp:1 aclError:{self.exception_code()}")
         z = _pack([0] * LENGTH if failed else self.kernel(x, y))
         for name, data in zip(DATA_FILES, (*inputs, z), strict=True):
             process.write_file(name, data)
@@ -73,9 +84,12 @@ class Sample:
     def launch_kernel(self, process: SimProcess, arguments: list[str]) -> int:
         options = dict(getopt.getopt(arguments, "r:v:i:")[0])
         if not self.knows(mode := options.get("-r", ""), options.get("-v", "")):
-            process.print("ERROR: unknown run mode or SoC")
-            return 255
+            return self.refuse(process)
         return self.add(process, mode)
+
+    def refuse(self, process: SimProcess) -> int:
+        process.print("ERROR: unknown run mode or SoC")
+        return 255
 
     def build(self, process: SimProcess, _arguments: list[str]) -> int:
         runner = re.search(rb"run=(\S+);", process.read_file("build.sh") or b"")
@@ -94,19 +108,27 @@ class Sample:
         return self.add(process, "npu")
 
 
+def _show_environment(process: SimProcess, _arguments: list[str]) -> int:
+    process.print(f"HOME={HOME}")
+    return 0
+
+
 def simulate(api: Api, settings: Mapping[str, int]) -> SimBench:
     sample, full = Sample(settings), not settings["addcustom_least_bench"]
-    tools = {
+    tools: dict[str, Program] = {
         "addcustom-kernel": sample.launch_kernel,
         "addcustom-build": sample.build,
         "addcustom-install": sample.install,
         "addcustom-invoke": sample.invoke,
+        "command": lambda _process, _arguments: 0,  # every tool is there
+        "env": _show_environment,
     }
     tree: dict[str, bytes | str] = {
         "cann/version.cfg": b"# Simulated.\n",
-        "sample/KernelLaunch/AddCustom/run.sh": "addcustom-kernel",
-        "sample/KernelLaunch/AddCustom/add_custom.cpp": sample.outline(),
+        f"sample/{sample.kernel_folder()}/run.sh": "addcustom-kernel",
+        f"sample/{sample.kernel_folder()}/add_custom.cpp": sample.outline(),
         "sample/FrameworkLaunch/AddCustom/build.sh": "addcustom-build",
+        "sample/FrameworkLaunch/AddCustom/build_out/custom_opp_earlier.run": "addcustom-install",
         "sample/FrameworkLaunch/AddCustom/op_host/add_custom_tiling.h": sample.tiling(),
         "sample/FrameworkLaunch/AclNNInvocation/run.sh": "addcustom-invoke",
     }
