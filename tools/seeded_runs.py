@@ -18,10 +18,15 @@ from hil.run_request import RunRequest
 from hil.runner import in_process
 from hil.verdict.judge import Outcome
 
+_PRELOADED = (
+    *("allure_pytest.plugin", "hypothesis.stateful"),
+    *("hil.fixtures.allure_output", "hil.fixtures.secrets", "hil.fixtures.session", "hil.results.html"),
+)
+
 
 def workers() -> Pool:
     """What every run needs is loaded before the fork. A run leaves its test modules behind, so no process makes two."""
-    for module in ("allure_pytest.plugin", "hil.fixtures.allure_output", "hil.fixtures.session", "hypothesis.stateful"):
+    for module in _PRELOADED:
         importlib.import_module(module)
     for api in all_apis():
         api.mutants()
