@@ -20,7 +20,8 @@ class Heap:
         self._free: defaultdict[Shape, list[int]] = defaultdict(list)
         self.grace = 0
         """A dropped block is left alone until so many more bytes have been dropped, as a library may still use it."""
-        self.reserved = 0
+        self.reserved = self.taken = 0
+        """How many bytes the process has given, and how many of them have ever been handed out."""
 
     @property
     def is_frozen(self) -> bool:
@@ -58,6 +59,7 @@ class Heap:
             self.reserved += self._end - self._next
         address = self._next + -self._next % alignment
         self._next = address + size
+        self.taken += size
         return address
 
     def _collect(self) -> None:

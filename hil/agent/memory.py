@@ -156,8 +156,12 @@ class RecordedMemory(Memory):
 
     def load(self, address: int, size: int, path: str, offset: int = 0) -> int:
         """Copy from a file on the board. Returns how many bytes there were."""
+        return self.ask_to_load(address, size, path, offset)()
+
+    def ask_to_load(self, address: int, size: int, path: str, offset: int) -> Callable[[], int]:
+        """The same, but only the function that it returns waits."""
         self._changing(Load(self.process, ref(address), size, path, offset))
-        return self._load(int(address), size, path, offset)
+        return self._ask_to_load(int(address), size, path, offset)
 
     def expect(self, address: int, expected: bytes, what: str) -> None:
         """Raise WrongData, with `what` and then the place, unless memory holds these bytes."""
@@ -255,7 +259,7 @@ class RecordedMemory(Memory):
     def _fill(self, address: int, size: int, pattern: Pattern | None) -> None: ...
 
     @abstractmethod
-    def _load(self, address: int, size: int, path: str, offset: int) -> int: ...
+    def _ask_to_load(self, address: int, size: int, path: str, offset: int) -> Callable[[], int]: ...
 
     @abstractmethod
     def _ask_for_checksums(self, ranges: Sequence[Range]) -> Callable[[], list[int]]: ...

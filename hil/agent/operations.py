@@ -131,7 +131,9 @@ class Snapshot(Inspect):
 class Unchanged(Inspect):
     since: Source
     """What a Snapshot of the same bytes gave."""
-    complaint: str
+    culprit: Call
+    name: str
+    """Of those bytes, for a message."""
 
 
 @dataclass(slots=True, eq=False)

@@ -23,6 +23,8 @@ class Pattern:
 
     @lru_cache(maxsize=8)  # noqa: B019 - a pattern is a few bytes
     def take(self, size: int) -> bytes:
+        if len(self.parts) == 1:
+            return (self.parts[0] * (size // len(self.parts[0]) + 1))[:size]
         mixed = 0
         for part in self.parts:
             mixed ^= int.from_bytes((part * (size // len(part) + 1))[:size])

@@ -138,11 +138,16 @@ class RemoteAgent(Agent):
         parts = pattern.parts if pattern else ()
         self._channel.tell(Op.FILL, (address, size, *map(len, parts)), b"".join(parts))
 
-    def _load(self, address: int, size: int, path: str, offset: int) -> int:
-        copied, error = self._reply(self._channel.ask(Op.LOAD, (address, size, offset), path.encode()), size)[1]
-        if error:
-            raise LabError(f"cannot read {path}: {os.strerror(error)}", board=self.process.board)
-        return copied
+    def _ask_to_load(self, address: int, size: int, path: str, offset: int) -> Callable[[], int]:
+        reply = self._channel.ask(Op.LOAD, (address, size, offset), path.encode())
+
+        def await_count() -> int:
+            copied, error = self._reply(reply, size)[1]
+            if error:
+                raise LabError(f"cannot read {path}: {os.strerror(error)}", board=self.process.board)
+            return copied
+
+        return await_count
 
     def _ask_for_checksums(self, ranges: Sequence[Range]) -> Callable[[], list[int]]:
         asked = [(self._channel.ask(Op.SUM, each), each[1]) for each in ranges]

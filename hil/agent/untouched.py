@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from hil.agent.claims import Compares, claiming
 from hil.agent.memory import CHECKSUM, Range, RecordedMemory
-from hil.agent.operations import Snapshot, Unchanged
+from hil.agent.operations import Call, Snapshot, Unchanged
 from hil.agent.traced import Ref, Source, ref
 from hil.errors import WrongData
 
@@ -18,7 +18,7 @@ class Untouched:
             memory.context.journal.record(snapshot)
         self._await_checksums = memory.ask_for_checksums(list(ranges))
 
-    def check(self, culprit: str) -> None:
+    def check(self, culprit: Call) -> None:
         memory = self._memory
         now = memory.ask_for_checksums(list(self._ranges))()
         for snapshot, name, before, after in zip(
@@ -32,7 +32,8 @@ class Untouched:
                 after,
                 Source(CHECKSUM, after),
                 since=snapshot.gives,
-                complaint=f"{culprit} changed {name}",
+                culprit=culprit,
+                name=name,
             )
             memory.context.journal.record(look)
             if after != before:
@@ -40,5 +41,5 @@ class Untouched:
 
 
 def changed(look: Unchanged, when: str = "") -> WrongData:
-    failure = WrongData(f"{look.complaint} {when}".strip())
+    failure = WrongData(f"{look.culprit} changed {look.name} {when}".strip())
     return claiming(failure, Compares(Ref(look.gives), "==", Ref(look.since)))

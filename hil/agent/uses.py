@@ -55,6 +55,7 @@ def tell(use: Use | Formatted) -> None:
     """From a method of the value, for whoever has called that."""
     frame = inspect.currentframe()
     user = frame and frame.f_back and frame.f_back.f_back
+    del frame  # or it would hold itself, and with that every object of its callers
     if not user or not watchers:
         return
     if isinstance(use, Formatted):

@@ -14,15 +14,20 @@ void hil_fill(const Message *request)
 {
     uint8_t *to = POINTER(request->number[0]);
     const uint8_t *pattern = request->blob;
-    size_t size = request->number[1], at, phase;
+    size_t size = request->number[1], period, start, at;
     unsigned i;
 
+    if (request->size == 1) {
+        memset(to, pattern[0], size);
+        return;
+    }
     memset(to, 0, size);
-    for (i = 2; i < request->count; pattern += request->number[i++])
-        for (at = phase = 0; at < size; at++) {
-            to[at] ^= pattern[phase];
-            phase = phase + 1 == request->number[i] ? 0 : phase + 1;
-        }
+    for (i = 2; i < request->count; pattern += period) {
+        period = request->number[i++];
+        for (start = 0; start < size; start += period)
+            for (at = 0; at < period && start + at < size; at++)
+                to[start + at] ^= pattern[at];
+    }
 }
 
 /* Copies through a buffer, because read() refuses some mappings of device memory. */

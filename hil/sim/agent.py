@@ -60,6 +60,10 @@ class SimAgent(Agent):
     def _fill(self, address: int, size: int, pattern: Pattern | None) -> None:
         self._write(address, pattern.take(size) if pattern else bytes(size))
 
+    def _ask_to_load(self, address: int, size: int, path: str, offset: int) -> Callable[[], int]:
+        copied = self._load(address, size, path, offset)
+        return lambda: copied
+
     def _load(self, address: int, size: int, path: str, offset: int) -> int:
         if path not in self._process.host.files:
             raise LabError(f"cannot read {path}: No such file or directory", board=self._process.board)

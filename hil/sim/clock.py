@@ -37,7 +37,11 @@ class VirtualClock(Clock):
             self._resume(task)
 
     def sleep(self, seconds: float) -> None:
-        self.wait_until(bool, seconds)
+        with self.turn:
+            if self._tasks or (self._timers and self._timers[0][0] <= self._now + seconds):
+                self.wait_until(bool, seconds)
+            else:  # nothing can happen meanwhile
+                self._now += max(seconds, 0)
 
     def wait_until(self, condition: Callable[[], object], timeout: float) -> bool:
         """Nothing changes between timers and the steps of tasks, so the condition is asked after each."""

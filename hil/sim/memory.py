@@ -36,7 +36,7 @@ class ProcessMemory(Memory):
 
 @dataclass
 class _Region:
-    data: bytearray
+    data: memoryview
     written: list[tuple[int, int]] | None
 
 
@@ -53,7 +53,7 @@ class AddressSpace(ProcessMemory):
 
     def read(self, address: int, size: int) -> bytes:
         region, at = self._find(address, size)
-        return bytes(region.data[at : at + size])
+        return region.data[at : at + size].tobytes()
 
     def write(self, address: int, data: bytes) -> None:
         region, at = self._find(address, len(data))
@@ -65,7 +65,7 @@ class AddressSpace(ProcessMemory):
         start, size = self._top, size + -size % PAGE
         self._top += size + PAGE
         self._starts.append(start)
-        self._regions[start] = _Region(bytearray(size), [] if watched else None)
+        self._regions[start] = _Region(memoryview(bytearray(size)), [] if watched else None)
         return start
 
     def release(self, address: int) -> None:
@@ -100,7 +100,8 @@ class DeviceMemory:
     sizes: dict[int, int] = field(default_factory=dict)
     used: int = 0
     _top: int = 0
-    _contents: dict[int, bytearray] = field(default_factory=dict)  # made at first use
+    _starts: list[int] = field(default_factory=list)
+    _contents: dict[int, memoryview] = field(default_factory=dict)  # made at first use
 
     def allocate(self, size: int) -> int | None:
         if not 0 < size <= self.capacity - self.used:
@@ -109,21 +110,26 @@ class DeviceMemory:
         self._top += size + -size % PAGE + PAGE
         self.used += size
         self.sizes[address] = size
+        self._starts.append(address)
         return address
 
     def free(self, address: int) -> bool:
         self._contents.pop(address, None)
         self.used -= (size := self.sizes.pop(address, 0))
+        if size:
+            self._starts.remove(address)
         return size > 0
 
     def window(self, address: int, size: int) -> memoryview | None:
         """None unless the whole range lies in one block."""
-        for start, length in self.sizes.items():
-            if start <= address and address + size <= start + length:
-                if start not in self._contents:
-                    self._contents[start] = bytearray(_JUNK * length)
-                return memoryview(self._contents[start])[address - start : address - start + size]
-        return None
+        if not (index := bisect.bisect(self._starts, address)):
+            return None
+        start = self._starts[index - 1]
+        if address + size > start + self.sizes[start]:
+            return None
+        if start not in self._contents:
+            self._contents[start] = memoryview(bytearray(_JUNK * self.sizes[start]))
+        return self._contents[start][address - start : address - start + size]
 
 
 class Mapping:

@@ -138,12 +138,16 @@ class Transfer:
             self.renew()
         return attempt.accepted
 
-    def expect(self, moves: Sequence[Move] = (), call: Call | None = None) -> None:
-        """Fail unless exactly these moves happened, in this order."""
+    def note(self, moves: Sequence[Move]) -> None:
+        """They are carried out, in this order."""
         near, far = memoryview(self._near)[PAGE:], memoryview(self._far)
         source, destination = (near, far) if self.to_ep else (far, near)
         for start, to, size in moves:
             destination[to : to + size] = source[start : start + size]
+
+    def expect(self, moves: Sequence[Move] = (), call: Call | None = None) -> None:
+        """Fail unless exactly these moves happened, after those that were noted."""
+        self.note(moves)
         after = f" after {call}" if call else ""
         local = bytes(self._near) + bytes(self.size)
         self._memory.expect(local, f"local memory (the transfer's area starts at byte {PAGE}){after}")

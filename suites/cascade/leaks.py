@@ -32,6 +32,8 @@ def expect_no_leak(cascade: Cascade, work: Callable[[], int], libraries: list[Li
             with cascade.bench.journal.muted():  # a reproducer has no need of these
                 largest = library.largest_block(free[library])
                 counts = library.board.holdings(library.process) | {"bytes of device memory": -largest}
+            if HEAP in counts:  # hil's own objects are no leak of the library's
+                counts[HEAP] -= library.agent.heap.taken // 1024
             free[library] = largest if free[library] == _UNKNOWN else free[library]
             amounts |= {(what, library.board.name): count for what, count in counts.items()}
         return amounts

@@ -78,19 +78,22 @@ def test_inferences_stay_right(cascade: Cascade, any_model: Model, effort: Effor
 @pytest.mark.requirement("CAS-END-003", "CAS-DMA-008")
 @efforts(soak=36)
 def test_transfers_stay_right(cascade: Cascade, model: Model, effort: Effort) -> None:
-    """Both sides get new data before each list. With lists of 32 nodes, the total passes 2^16."""
+    """The data changes each time. With lists of 32 nodes or more, the total passes 2^16."""
     transfer = Transfer.open(cascade, model, "set")
     moves, linklists = transfer.scatter(min(cascade.max_nodes, MOST_NODES)), {}
     for transfer.direction in DIRECTIONS:
         linklists[transfer.direction] = cascade.reusable(transfer.linklist(moves))
-    wanted = 1000 * effort.times
+    wanted = 1024 * effort.times
 
-    def each_way() -> None:
-        for transfer.direction, linklist in linklists.items():
-            transfer.renew()
-            transfer.expect(moves, transfer.send(linklist))
+    def twice_each_way() -> None:
+        for _ in range(2):
+            transfer.renew_locally()
+            for transfer.direction, linklist in linklists.items():
+                transfer.note(moves)
+                call = transfer.send(linklist)
+            transfer.expect(call=call)
 
-    done = expect_no_leak(cascade, lambda: on_the_board(cascade, each_way, wanted // 2, effort.seconds))
+    done = expect_no_leak(cascade, lambda: 2 * on_the_board(cascade, twice_each_way, wanted // 4, effort.seconds))
 
     cascade.bench.covered("checked linklists each way", f"{done:,} of {wanted:,}")
-    cascade.bench.covered("checked nodes", f"{done * 2 * (len(moves) + 2):,}")
+    cascade.bench.covered("checked nodes", f"{done * 2 * len(moves):,}")

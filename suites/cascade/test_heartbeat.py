@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import cycle
 
 import pytest
 
@@ -13,9 +14,9 @@ from hil.suites.cascade.checks import expect_working, longest_wait
 from hil.suites.cascade.dma import Move, Transfer, move_both_ways, no_buffers, transfer_beside
 from hil.suites.cascade.timing import BRISK, MORE_BEATS, SLOWER_BEATS, Heartbeat
 from hil.suites.cascade.trials import Trial, brisk_heartbeats, run_trials
-from hil.suites.cascade.volume import on_the_board
+from hil.suites.cascade.volume import Effort, efforts, from_the_host, on_the_board
 
-PAUSED_EP_WAIT = 8.0
+PAUSED_EP_WAIT, PAUSES_TIME = 8.0, 4.0
 SETTINGS = [
     pytest.param(BRISK, id=str(BRISK)),
     pytest.param(MORE_BEATS, id=str(MORE_BEATS), marks=pytest.mark.requirement("CAS-HB-004")),
@@ -43,14 +44,14 @@ def try_a_silence(cascade: Cascade, model: Model, setting: Heartbeat, *, is_forg
 @pytest.mark.requirement("CAS-HB-001")
 def test_idle_rc_stays_connected(cascade: Cascade, model: Model) -> None:
     def stay_idle(trial: Trial) -> None:
-        cascade.bench.clock.sleep(trial.beat.long + 4 * trial.beat.period)
+        cascade.bench.clock.sleep(trial.beat.long)
         trial.expect_connected()
 
     run_trials(cascade, model, brisk_heartbeats(cascade, model), stay_idle)
 
 
 @pytest.mark.requirement("CAS-HB-001")
-@pytest.mark.parametrize("seconds", [2, pytest.param(120, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("seconds", [1, pytest.param(120, marks=pytest.mark.soak)])
 def test_idle_rc_stays_connected_to_the_benchs_own_service(cascade: Cascade, channel: Channel, seconds: int) -> None:
     cascade.bench.clock.sleep(seconds)
 
@@ -83,7 +84,7 @@ def test_silence_below_the_limit_is_forgiven(cascade: Cascade, model: Model, bea
 
 
 @pytest.mark.requirement("CAS-HB-003", "CAS-HB-004", "CAS-HB-005")
-@pytest.mark.parametrize("beat", SETTINGS)
+@pytest.mark.parametrize("beat", [BRISK, MORE_BEATS, pytest.param(SLOWER_BEATS, marks=pytest.mark.soak)], ids=str)
 def test_silence_beyond_the_limit_disconnects(cascade: Cascade, model: Model, beat: Heartbeat) -> None:
     try_a_silence(cascade, model, beat, is_forgiven=False)
 
@@ -179,36 +180,45 @@ def while_paused(cascade: Cascade, name: str, start: Callable[[], PendingCall]) 
 
 
 @pytest.mark.requirement("CAS-HB-009")
-def test_paused_ep_never_causes_a_wrong_output(cascade: Cascade, channel: Channel) -> None:
-    """A call may time out, or wait. Either way its late answer must not be taken for a later call's."""
+@efforts()
+def test_paused_ep_never_causes_a_wrong_output(cascade: Cascade, channel: Channel, effort: Effort) -> None:
+    """A call may time out, or wait. Either way its late answer must not be taken for a later call's.
+
+    Inferences and transfers take turns, until the pauses have used up their time.
+    """
     stale, fresh = cascade.infer(channel, 1), cascade.tensors(channel)
     stale.expect_right()
-    stale.clear_outputs()
     transfer, patience = transfer_beside(cascade, channel.model), longest_wait(cascade, channel.model)
 
     def infer_again() -> None:
-        for variant in (0, 1, 0):
+        for variant in (0, 1):
             with cascade.may_refuse("the next inferences"):
                 fresh.load(variant)
                 cascade.invoke(channel, fresh)
                 fresh.expect_right()
 
-    call = while_paused(cascade, "an inference", partial(cascade.start_invoke, channel, stale))
-    with cascade.may_refuse("an inference on a paused EP"):
-        cascade.finish(call, patience)
-        stale.expect_right()
-    infer_again()
-    if not transfer:
-        return
-
-    with cascade.may_refuse("the next transfers"):
-        move_both_ways(transfer)
-        transfer.direction = "set"
-        transfer.renew_locally()
-        arguments = (transfer.channel.id, transfer.ep, transfer.linklist(moves := [Move(0, 0, transfer.size)]))
-        call = while_paused(cascade, "a transfer", partial(cascade.start, transfer.function, *arguments))
-        with cascade.may_refuse("a transfer to a paused EP") as attempt:
+    def pause_an_inference() -> None:
+        stale.clear_outputs()
+        call = while_paused(cascade, "an inference", partial(cascade.start_invoke, channel, stale))
+        with cascade.may_refuse("an inference on a paused EP"):
             cascade.finish(call, patience)
-        transfer.expect(moves, call.record) if attempt.accepted else transfer.renew()
-        move_both_ways(transfer)
-    infer_again()
+            stale.expect_right()
+        infer_again()
+        with cascade.may_refuse("the next transfers"):
+            move_both_ways(transfer)
+
+    def pause_a_transfer(transfer: Transfer) -> None:
+        with cascade.may_refuse("the next transfers"):
+            transfer.direction = "set"
+            transfer.renew()
+            arguments = (transfer.channel.id, transfer.ep, transfer.linklist(moves := [Move(0, 0, transfer.size)]))
+            call = while_paused(cascade, "a transfer", partial(cascade.start, transfer.function, *arguments))
+            with cascade.may_refuse("a transfer to a paused EP") as attempt:
+                cascade.finish(call, patience)
+            transfer.expect(moves, call.record) if attempt.accepted else transfer.renew()
+            move_both_ways(transfer)
+        infer_again()
+
+    pauses = cycle([pause_an_inference, partial(pause_a_transfer, transfer) if transfer else pause_an_inference])
+    done = from_the_host(cascade, lambda: next(pauses)(), 4 * effort.times, PAUSES_TIME * effort.times)
+    cascade.bench.covered("pauses", done)

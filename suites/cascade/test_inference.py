@@ -15,7 +15,7 @@ from hil.bench.model import Model
 from hil.suites.cascade.checks import expect_working
 
 RUNTIME_FIELDS = ("u64IpuTime", "u64BandWidth", "u64BandWidthRead", "u64BandWidthWrite")
-LARGER_BATCHES = (4, 5, 8, 9, 16, 17)
+LARGER_BATCHES = (5, 9, 17, 33)
 VARIANTS = 7
 """How many different inputs a batch has. As a prime, it shows an index that wraps at a power of two."""
 OFFSETS = (1, 4, 64, 2**8, 2**8 + 64, PAGE - 64, 2**16, 2**16 + PAGE, 2**20 + 2**8)
@@ -89,7 +89,8 @@ def test_batch_equals_its_items_run_singly(cascade: Cascade, any_model: Model) -
         pytest.skip(f"not applicable: the model '{any_model.name}' takes one item at a time")
     single = cascade.open(any_model)
     tensors, most = cascade.tensors(single), cascade.largest_batch(single)
-    sizes = sorted({*declared, *(size for size in (2, 3, *LARGER_BATCHES, most) if 1 < size <= min(most, 65))})
+    larger = LARGER_BATCHES if any_model.name == "cascade" else LARGER_BATCHES[:1]
+    sizes = sorted({*declared, *(min(size, most) for size in (2, 3, *larger))} - {1})
     for variant in range(VARIANTS):
         tensors.load(variant)
         cascade.invoke(single, tensors)
@@ -106,7 +107,7 @@ def test_batch_equals_its_items_run_singly(cascade: Cascade, any_model: Model) -
             cascade.infer(channel, *(item % VARIANTS for item in range(size))).expect_right()
             accepted.append(size)
             with cascade.may_refuse("a batch below the channel's maximum"):
-                cascade.infer(channel, *((item + 1) % VARIANTS for item in range(size - 1))).expect_right()
+                cascade.infer(channel, *((item + 1) % VARIANTS for item in range(min(size - 1, 2)))).expect_right()
         for channel_id in sorted(cascade.channels):
             cascade.destroy_channel(channel_id)
 

@@ -84,7 +84,7 @@ class Loan:
         """Once it has returned, whatever its code."""
         for buffer in self._buffers:
             buffer.flush()
-        self._untouched.check(str(call))
+        self._untouched.check(call)
 
     def end(self) -> None:
         for view in self._inputs:

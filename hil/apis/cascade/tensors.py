@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from hil.agent.memory import JUNK, Range
 from hil.agent.pattern import Pattern
@@ -85,17 +86,21 @@ class Tensors:
         if from_file:
             require_fitting_file(self.model, "input", self.model.input_file.stat().st_size, sum(self.subnet.inputs))
         self.variants = list(variants) or [0] * self.batch
+        loads = []
         for item, variant in enumerate(self.variants):
             offset = 0
             for start, size in self.inputs(item):
                 if from_file:
-                    self._agent.load(self._base + start, size, self.model.input_path, offset)
+                    loads.append(self._agent.ask_to_load(self._base + start, size, self.model.input_path, offset))
                 else:
                     self._agent.fill(self._base + start, size)
                 if variant:
-                    at = self._base + start + 4 * (variant - 1) % size
-                    self._agent.write(at, bytes([self._agent.peek(at, 1)[0] ^ 1]))
+                    at = 4 * (variant - 1) % size
+                    usual = _byte_of(self.model.input_file, offset + at) if from_file else 0
+                    self._agent.write(self._base + start + at, bytes([usual ^ 1]))
                 offset += size
+        for await_load in loads:
+            await_load()
         self.clear_outputs()
 
     def clear_outputs(self, pattern: Pattern | None = JUNK) -> None:
@@ -118,8 +123,9 @@ class Tensors:
 
     def expect_right(self, moved: Mapping[int, int] = {}) -> None:
         """Fail unless every item has the outputs that are due for its input."""
+        self.buffer.flush()
         for item, variant in enumerate(self.variants):
-            self._oracle.expect_right(self._take(item, moved), self.subnet_id, variant)
+            self._oracle.expect_right(self._as_it_is(item, moved), self.subnet_id, variant)
 
     def surroundings(self, moved: Mapping[int, int] = {}) -> dict[Range, str]:
         """Each stretch of the buffer that is not an output, and its name."""
@@ -139,8 +145,17 @@ class Tensors:
 
     def _take(self, item: int, moved: Mapping[int, int]) -> Taken:
         self.buffer.flush()
+        return self._as_it_is(item, moved)
+
+    def _as_it_is(self, item: int, moved: Mapping[int, int]) -> Taken:
         ranges = [(self._base + start, size) for start, size in self.outputs(item, moved)]
         return Taken(self._agent, self.model, ranges, item if self.batch > 1 else None)
+
+
+def _byte_of(path: Path, offset: int) -> int:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(1)[0]
 
 
 def _lay_out(sizes: Sequence[int], inputs: int, layout: Layout) -> tuple[list[int], int]:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from hil.agent.abi import array
-from hil.agent.view import View, address_of, assign, cast
+from hil.agent.abi import Array, Struct, array
+from hil.agent.view import View, address_of, assign, cast, type_of
 from hil.apis.cascade.names import LINKLIST_NODE, MAX_NODES, POSITION, PREFIX, Err
 from hil.apis.cascade.sim import network as model_file
 from hil.apis.cascade.sim.device import IPU_SPEED, Channel, Device, Node, Span
@@ -20,7 +20,7 @@ from hil.sim.refusal import Refusal, require
 ReadFunction = Callable[[int, int, int, View | None], int] | None
 RC_MODE, EP_MODE = 0, 1
 MAX_THREADS, CORES = 512, 2
-CALL_TIME = 2e-4
+CALL_TIME = 1e-3
 
 
 class Firmware(System):
@@ -185,7 +185,8 @@ class Firmware(System):
 
     def items(self, batch: View, size: int, inputs: Sizes, outputs: Sizes) -> list[tuple[list[Span], list[Span]]]:
         """Where each item's inputs and outputs are."""
-        addresses = (tensor.phyTensorAddr[0] for tensor in batch.astArrayTensors)
+        used = array(self.process.memory.abi.type("MI_IPU_Tensor_t"), size * len(inputs + outputs))
+        addresses = iter(*_columns(cast(batch.astArrayTensors, used), "phyTensorAddr"))
         sources = [[(next(addresses), length) for length in inputs] for _ in range(size)]
         return [(spans, [(next(addresses), length) for length in outputs]) for spans in sources]
 
@@ -221,7 +222,8 @@ class Firmware(System):
 
     def nodes(self, description: View, count: int, to_ep: bool) -> list[Node]:
         nodes = cast(description.astTransferLinklist, array(self.process.memory.abi.type(LINKLIST_NODE), count))
-        return [(node.phySrcAddr, node.phyDstAddr, node.u64TransferSize) for node in nodes]
+        sources, destinations, sizes = _columns(nodes, "phySrcAddr", "phyDstAddr", "u64TransferSize")
+        return list(zip(sources, destinations, sizes, strict=True))
 
     def RunService(self, config: View | None) -> Blocked | None:
         require(self.process.host.role == "ep", Err.PCIE_INIT_FAIL)
@@ -249,6 +251,19 @@ class Firmware(System):
         if service:
             service.stop()
             service.run_call.finish(0)
+
+
+def _columns(structs: View, *members: str) -> list[list[int]]:
+    """These members of each struct of an array, which is read at once. Of a member that is an array, the first."""
+    whole, data, columns = type_of(structs), bytes(structs), []
+    assert isinstance(whole, Array) and isinstance(whole.item, Struct)
+    for name in members:
+        kind, offset, _ = whole.item.member(name)
+        size = kind.item.size if isinstance(kind, Array) else kind.size
+        columns.append(
+            [int.from_bytes(data[at : at + size], "little") for at in range(offset, len(data), whole.item.size)]
+        )
+    return columns
 
 
 def _describe(inputs: Sizes, outputs: Sizes) -> dict[str, Any]:
