@@ -19,8 +19,10 @@ from hil.board.base import Board
 from hil.config.schema import BenchConfig, Section
 from hil.errors import ConfigError
 from hil.sim.mutant import Mutant
+lazy from hil.apis.cascade.sim.driver_faults import DRIVER_FAULTS
 lazy from hil.apis.cascade.sim.faults import FAULTS
 lazy from hil.apis.cascade.sim.native import SDK, serve_eps
+lazy from hil.apis.cascade.sim.odd_variations import ODD_VARIATIONS
 lazy from hil.apis.cascade.sim.variations import VARIATIONS
 lazy from hil.sim.native.sdk import NativeSdk
 lazy from hil.sim.native.server import Admit
@@ -85,7 +87,7 @@ class CascadeApi(Api):
         return serve_eps(bench)
 
     def mutants(self) -> Sequence[Mutant]:
-        return FAULTS + VARIATIONS
+        return FAULTS + DRIVER_FAULTS + VARIATIONS + ODD_VARIATIONS
 
     def session(self, bench: Bench) -> AbstractContextManager[Cascade]:
         return open_cascade(bench)
