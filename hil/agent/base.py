@@ -76,8 +76,8 @@ class Agent(RecordedMemory):
         self._callbacks_by_function: dict[tuple[Function, object], Callback] = {}
         self._last_call: Call | None = None
         self._failure: BaseException | None = None
-        self._is_failure_told = False
-        self._threads = threading.local()
+        self._is_failure_told = self._has_other_callers = False
+        self._threads, self._threads_at_first = threading.local(), threading.active_count()
         self._ended_lanes: deque[int] = deque()
         self._threads.caller = Caller(next(self._lanes))  # the process's main thread
 
@@ -85,6 +85,7 @@ class Agent(RecordedMemory):
     def caller(self) -> Caller:
         if not hasattr(self._threads, "caller"):
             self._threads.caller = made = Caller(next(self._lanes))
+            self._has_other_callers = True
             weakref.finalize(made, self._ended_lanes.append, made.lane)
         found: Caller = self._threads.caller
         return found
@@ -122,6 +123,15 @@ class Agent(RecordedMemory):
     def begin(self, function: str | FunctionAddress, *arguments: object) -> PendingCall:
         """The first half of `call`. Ask for its result before anything else."""
         return self._begin(function, arguments, self.caller.lane)
+
+    def begin_holding(self, function: str, *arguments: object) -> PendingCall:
+        """The same, but what is asked next goes out with it, and waits behind it on the board.
+
+        Not if a callback or another thread may have to ask something meanwhile: see `holds` of the result.
+        """
+        has_company = self._has_other_callers or threading.active_count() > self._threads_at_first or self.busy
+        with self.together():
+            return self._begin(function, arguments, self.caller.lane, holds=not has_company)
 
     def start(self, function: str, *arguments: object) -> PendingCall:
         """Make the call on a thread of its own."""
@@ -250,6 +260,8 @@ class Agent(RecordedMemory):
         arguments: Sequence[object],
         lane: int,
         check: Callable[[PendingCall], object] | None = None,
+        *,
+        holds: bool = False,
     ) -> PendingCall:
         name, signature, stub, count, pointer = self._resolve(function, arguments)
         numbers, values = [], []
@@ -272,7 +284,7 @@ class Agent(RecordedMemory):
         self.context.journal.calls.append(record)
         self._changing(record)
         pending = PendingCall(self, record, values)
-        pending.check = check
+        pending.check, pending.holds = check, bool(check) or (holds and not self._callbacks)
         if lane != self.caller.lane:
             pending.callbacks = None
         self.launch(pending, stub, int(pointer or 0), numbers, is_loop=False)

@@ -131,7 +131,7 @@ class Snapshot(Inspect):
 class Unchanged(Inspect):
     since: Source
     """What a Snapshot of the same bytes gave."""
-    culprit: Call
+    culprit: Call | str
     name: str
     """Of those bytes, for a message."""
 

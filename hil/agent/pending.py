@@ -26,6 +26,8 @@ class Running(Awaited, ABC):
 
     check: Callable[[PendingCall], object] | None = None
     """Set for a queued call, whose result nobody waits for."""
+    holds = False
+    """Whether the process serves nothing else until it returns."""
 
     def __init__(self, lane: int) -> None:
         self.lane, self.errno, self.output, self.callbacks = lane, 0, b"", deque()

@@ -197,13 +197,13 @@ class RemoteAgent(Agent):
     def _invoke(
         self, ticket: int, running: Running, stub: int, target: int, numbers: Sequence[int], *, is_loop: bool
     ) -> None:
-        caller, holds = self.caller, bool(running.check)
+        caller = self.caller
         while self._ended_lanes:
             with suppress(IndexError):  # another thread has taken it
                 self._channel.tell(Op.ANSWER, (0, self._ended_lanes.popleft()))
         at = caller.output
-        output = (at.address, at.size) if at and at.size <= _SMALL_OUTPUT and not (holds or is_loop) else (0, 0)
-        head = (ticket, running.lane, holds, caller.errno, *output, stub, target)
+        output = (at.address, at.size) if at and at.size <= _SMALL_OUTPUT and not (running.check or is_loop) else (0, 0)
+        head = (ticket, running.lane, running.holds, caller.errno, *output, stub, target)
         self._channel.tell(Op.REPEAT if is_loop else Op.CALL, (*head, *numbers))
         if running.lane != caller.lane:
             self._channel.tell(Op.ANSWER, (0, running.lane))

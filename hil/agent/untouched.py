@@ -1,4 +1,4 @@
-"""Checks that a call leaves memory as it was. It costs one round trip, after the call."""
+"""Checks that a call leaves memory as it was."""
 
 from collections.abc import Mapping
 
@@ -18,9 +18,13 @@ class Untouched:
             memory.context.journal.record(snapshot)
         self._await_checksums = memory.ask_for_checksums(list(ranges))
 
-    def check(self, culprit: Call) -> None:
-        memory = self._memory
-        now = memory.ask_for_checksums(list(self._ranges))()
+    def look_again(self) -> None:
+        """This does not wait."""
+        self._await_later_checksums = self._memory.ask_for_checksums(list(self._ranges))
+
+    def check(self, culprit: Call | str) -> None:
+        """After `look_again`."""
+        memory, now = self._memory, self._await_later_checksums()
         for snapshot, name, before, after in zip(
             self._snapshots, self._ranges.values(), self._await_checksums(), now, strict=True
         ):

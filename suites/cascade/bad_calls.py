@@ -24,6 +24,7 @@ class Target:
         self.cascade, self.channel, self.tensors, self.transfer = cascade, channel, tensors, transfer
         self.unit = transfer.unit() if transfer else 0
         self.missing, self.cut = f"{channel.model.path}.missing", cut_model(cascade, channel.model)
+        self.no_model = cascade.board.write("models/zeros.bad", bytes(2048))
         self.foreign = cascade.bench.model("foreign").path if "foreign" in cascade.bench.models else self.missing
 
     def static_info(self, path: str) -> None:
@@ -102,6 +103,8 @@ def _bad_transfers(direction: str) -> dict[str, BadCall]:
 BAD_CALLS = {
     "info of a missing model": BadCall("channel", lambda on: on.static_info(on.missing)),
     "info of a cut model": BadCall("channel", lambda on: on.static_info(on.cut)),
+    "info of no model": BadCall("channel", lambda on: on.static_info(on.no_model)),
+    "channel for no model": BadCall("channel", lambda on: on.create_channel(path=on.no_model)),
     "channel for a missing model": BadCall("channel", lambda on: on.create_channel(path=on.missing)),
     "channel for a cut model": BadCall("channel", lambda on: on.create_channel(path=on.cut)),
     "channel for a foreign model": BadCall("channel", lambda on: on.create_channel(path=on.foreign)),

@@ -11,7 +11,6 @@ from hil.board.base import HEAP
 
 LOTS, ROUNDS, SECONDS = 4, 500, 120.0
 """A leak goes on growing for so many lots, and for so many rounds or seconds."""
-_UNKNOWN = 2**31
 
 Amounts = dict[tuple[str, str], int]
 """By resource and board."""
@@ -21,20 +20,21 @@ def served_by_hil(cascade: Cascade) -> list[Library]:
     return [service.library for service in cascade.services.all if service.library]
 
 
-def expect_no_leak(cascade: Cascade, work: Callable[[], int], libraries: list[Library] | None = None) -> int:
+def expect_no_leak(
+    cascade: Cascade, work: Callable[[], int], libraries: list[Library] | None = None, *, least_lots: int = 2
+) -> int:
     """`work` does one lot, and returns how many rounds that was. Returns how many there were in all."""
     watched = [cascade, *served_by_hil(cascade)] if libraries is None else libraries
-    free, lots = dict.fromkeys(watched, _UNKNOWN), list[int]()
+    free, lots = cascade.bench.state.setdefault("largest blocks", {}), list[int]()
 
     def held() -> Amounts:
         amounts: Amounts = {}
         for library in watched:
             with cascade.bench.journal.muted():  # a reproducer has no need of these
-                largest = library.largest_block(free[library])
+                largest = free[library.board.name] = library.largest_block(free.get(library.board.name, 0))
                 counts = library.board.holdings(library.process) | {"bytes of device memory": -largest}
             if HEAP in counts:  # hil's own objects are no leak of the library's
                 counts[HEAP] -= library.agent.heap.taken // 1024
-            free[library] = largest if free[library] == _UNKNOWN else free[library]
             amounts |= {(what, library.board.name): count for what, count in counts.items()}
         return amounts
 
@@ -50,7 +50,7 @@ def expect_no_leak(cascade: Cascade, work: Callable[[], int], libraries: list[Li
 
     clock, history = cascade.bench.clock, [held()]
     begun = clock.now()
-    while len(lots) < 2 or (growing() and is_too_early_to_tell()):
+    while len(lots) < least_lots or (growing() and is_too_early_to_tell()):
         lots.append(work())
         history.append(held())
     if any(what != HEAP for what, _ in growing()):  # an EP may release things late

@@ -28,7 +28,7 @@ WAYS_TO_LEAVE = ("tidies up", "exits", "is killed", "is killed in a call")
 class _Slot:
     """A channel with queues is used for transfers, and one without for inference.
 
-    No channel is used for both, since an inference may read and write the EP's input buffers.
+    No output counts after a transfer on its channel, since an inference may read what that has put on the EP.
     """
 
     channel: Channel
@@ -124,6 +124,16 @@ class Script:
         elif (stale := self._if_stale(slot)) and (transfer := stale.transfer):
             with self._cascade.refuses(self._refusals()):
                 transfer.send(transfer.linklist([Move(0, 0, transfer.size)]))
+
+    def resend(self, slot: int) -> None:
+        """The very same list and data again, after an inference that may have overwritten the EP's buffer."""
+        if (live := self._if_live(slot)) and (transfer := self._transfer_of(live)):
+            transfer.direction, whole = "set", [Move(0, 0, transfer.size)]
+            transfer.renew_locally()
+            transfer.send(transfer.linklist(whole))
+            with self._cascade.may_refuse("an inference on a channel with queues"):
+                self._cascade.invoke(live.channel, self._tensors_for(live.channel))
+            transfer.run(whole)
 
     def move(
         self, slot: int, buffer: tuple[int, int, int], direction: str, is_sure: bool, nodes: Sequence[Sequence[int]]

@@ -49,7 +49,7 @@ class Sweep:
     def small_sizes(self) -> Iterator[Linklist]:
         """Each size up to two cache lines, and each pair of alignments within 16 bytes."""
         wishes = [(size, size, self._random.randrange(_LINE)) for size in range(1, _SMALL_SIZES)]
-        wishes += [(self._random.randint(1, _LINE + 16), *pair) for pair in product(range(16), repeat=2)]
+        wishes += [(self._random.randint(1, _LINE + 16), *pair) for pair in product(range(16), range(16))]
         return self._packed(wishes, _LINE)
 
     def edge_sizes(self) -> Iterator[Linklist]:

@@ -6,6 +6,8 @@ These tests add what that cannot show: that outputs are the same whatever they h
 import pytest
 
 from hil.agent.pattern import Pattern
+from hil.agent.untouched import Untouched
+from hil.agent.view import address_of, type_of
 from hil.apis.cascade import Cascade, Channel, names
 from hil.apis.cascade.tensors import Tensors
 from hil.bench.model import Model
@@ -68,17 +70,38 @@ def test_results_do_not_depend_on_what_their_structs_held(cascade: Cascade, mode
 
 @pytest.mark.requirement("CAS-MEM-001", "CAS-MEM-003")
 def test_arguments_are_only_borrowed(cascade: Cascade, model: Model) -> None:
-    """Each function twice, so that whatever the first call has kept is used."""
-    cascade.static_info(model)
-    channel = cascade.open(model)
+    """Each function twice, so that whatever the first call has kept is used. No later call may write to an output."""
+    cascade.create_device(model)
     transfer = transfer_beside(cascade, model)
+    outputs = {name: cascade.output(name) for name in (names.STATIC_INFO, "MI_IPU_CHN", names.RUNTIME_INFO)}
+    info, number, runtime = outputs.values()
+    cascade.call("GetOfflineStaticInfo", None, model.path, info, timeout=model.config.timeout)
+    attributes = cascade.channel_attributes()
+    cascade.call("CreateCHN", number, attributes, None, model.path, cascade.rc_mode, timeout=model.config.timeout)
+    tensors = cascade.tensors(channel := Channel(number.value, model), room=4096)
+    if transfer:
+        outputs[names.INPUT_DESC] = cascade.output(names.INPUT_DESC)
+        cascade.call("QueryRemoteInputBufInfo", transfer.channel.id, transfer.ep, outputs[names.INPUT_DESC])
 
     for _ in range(2):
-        expect_working(cascade, channel)
-        tensors = cascade.tensors(channel, room=4096)
+        move_both_ways(transfer)
+        tensors.clear_outputs()
         with cascade.may_refuse("positions"):
             cascade.invoke(channel, tensors, moved := {0: 4096})
             tensors.expect_right(moved)
-        move_both_ways(transfer)
+        tensors.clear_outputs()
+        cascade.invoke(channel, tensors, info=runtime)
+        tensors.expect_right()
+    earlier = {(address_of(view), type_of(view).size): f"an earlier call's {name}" for name, view in outputs.items()}
+    for start, size in earlier:
+        cascade.agent.scrub(start, size)
+    untouched = Untouched(cascade.agent, earlier)
+
+    move_both_ways(transfer)
     cascade.destroy_channel(channel.id)
     expect_working(cascade, cascade.create_channel(model))
+    for channel_id in sorted(cascade.channels):
+        cascade.destroy_channel(channel_id)
+    cascade.destroy_device()
+    untouched.look_again()
+    untouched.check("a later call")

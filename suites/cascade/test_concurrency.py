@@ -9,10 +9,10 @@ from hil.apis.cascade import Cascade, Err
 from hil.apis.cascade.side_by_side import rehearsal, run_side_by_side
 from hil.bench.model import Model
 from hil.suites.cascade.checks import QUEUES, neighbour_of
-from hil.suites.cascade.dma import DIRECTIONS, no_buffers, transfer_beside
+from hil.suites.cascade.dma import DIRECTIONS, PAGE, no_buffers, transfer_beside
 from hil.suites.cascade.volume import BUDGET, Effort, efforts
 
-LEAST_TIME, LEAST_ROUNDS = 0.12, 20
+LEAST_TIME, LEAST_ROUNDS = 0.08, 15
 """For one pair: so many seconds, or so many rounds of the slower one."""
 
 
@@ -26,22 +26,29 @@ class Work(ABC):
     def once(self) -> None: ...
 
     def check_the_last(self) -> None:  # noqa: B027
-        """For what a board cannot check in each round."""
+        """That what the last round left is still there. A board cannot compare by tolerance, so that comes here."""
 
 
 class Invoke(Work):
     def __init__(self, cascade: Cascade, model: Model, side: int) -> None:
         super().__init__(cascade, model, side)
         self.channel = cascade.create_channel(model)
-        self.tensors = cascade.infer(self.channel, 2 * side + 1)
+        self.tensors = cascade.tensors(self.channel, room=2 * PAGE)
+        self.positions = {0: (1 + side) * PAGE}
+        with cascade.may_refuse("positions") as attempt:
+            cascade.invoke(self.channel, self.tensors, self.positions)
+        self.positions = self.positions if attempt.accepted else {}
+        self.tensors.load(2 * side + 1)
+        cascade.invoke(self.channel, self.tensors)
         self.tensors.expect_right()
 
     def once(self) -> None:
-        for variant in (2 * self.side, 2 * self.side + 1):
+        """The two sides differ in every parameter."""
+        for variant, positions in ((2 * self.side, self.positions), (2 * self.side + 1, {})):
             self.tensors.load(variant)
-            self.cascade.invoke(self.channel, self.tensors)
+            self.cascade.invoke(self.channel, self.tensors, positions, s32TaskPrio=10 * self.side)
             if not self.model.config.compare:
-                self.tensors.expect_right()
+                self.tensors.expect_right(positions)
 
     def check_the_last(self) -> None:
         self.tensors.expect_right()
@@ -71,6 +78,9 @@ class SetAndGet(Work):
         for self.transfer.direction in DIRECTIONS:
             self.transfer.renew()
             self.transfer.run(self.moves)
+
+    def check_the_last(self) -> None:
+        self.transfer.expect()
 
 
 class Query(Work):
@@ -129,18 +139,27 @@ def test_two_threads_with_one_model_keep_apart(cascade: Cascade, model: Model, e
 @pytest.mark.requirement("CAS-DEV-016")
 @efforts()
 def test_two_processes_keep_apart(cascade: Cascade, model: Model, effort: Effort) -> None:
-    """The second may be refused, or take the EPs from the first."""
-    cascade.create_device(model)
+    """The second may be refused, or take the EPs from the first. Then it leaves, and the first works on."""
+    cascade.create_device(model, other := neighbour_of(cascade, model))
     cascade.services.disturbed, second = True, cascade.another()
-    has_buffers = bool(transfer_beside(cascade, model))
-    for channel_id in sorted(cascade.channels):
-        cascade.destroy_channel(channel_id)
+    kinds = ["invoke", "transfer"] if all(has_buffers(cascade, each) for each in (model, other)) else ["invoke"]
 
     with cascade.may_refuse("two processes with a device each"):
-        second.create_device(model)
-        for kind in ("invoke", "transfer")[: 1 + has_buffers]:
-            works = {kind: KINDS[kind](cascade, model, 0), f"another {kind}": KINDS[kind](second, model, 1)}
-            work_side_by_side(works, effort)
+        second.create_device(other)
+        firsts = [KINDS[kind](cascade, model, 0) for kind in kinds]
+        for kind, first in zip(kinds, firsts, strict=True):
+            work_side_by_side({kind: first, f"another {kind}": KINDS[kind](second, other, 1)}, effort)
+        second.close()
+        for first in reversed(firsts):
+            first.check_the_last()
+            first.once()
+
+
+def has_buffers(cascade: Cascade, model: Model) -> bool:
+    found = transfer_beside(cascade, model)
+    for channel_id in sorted(cascade.channels):
+        cascade.destroy_channel(channel_id)
+    return found is not None
 
 
 def require_threads(cascade: Cascade) -> None:

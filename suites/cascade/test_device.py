@@ -9,6 +9,8 @@ from hil.apis.cascade.codes import BAD_ARGUMENT, BAD_SOC_COUNT, INVOKE_FAILED, N
 from hil.apis.cascade.reader import Reader
 from hil.bench.model import Model
 from hil.suites.cascade.checks import expect_working
+from hil.suites.cascade.leaks import expect_no_leak
+from hil.suites.cascade.volume import from_the_host
 
 
 def create_with_socs(cascade: Cascade, model: Model, count: int) -> None:
@@ -61,10 +63,16 @@ def test_device_spans_every_ep(cascade: Cascade, model: Model) -> None:
     cascade.destroy_device()
 
 
-@pytest.mark.requirement("CAS-DEV-005", "CAS-DEV-008")
+@pytest.mark.requirement("CAS-DEV-005", "CAS-DEV-008", "CAS-ERR-005")
 def test_more_socs_than_the_bench_has_are_refused(cascade: Cascade, model: Model) -> None:
-    with cascade.refuses(BAD_SOC_COUNT | NO_LINK):
-        create_with_socs(cascade, model, 2 + len(cascade.bench.eps))
+    """A library may wait for the missing EP, so there may be time for only one round."""
+
+    def once() -> None:
+        with cascade.refuses(BAD_SOC_COUNT | NO_LINK):
+            create_with_socs(cascade, model, 2 + len(cascade.bench.eps))
+
+    cascade.static_info(model)  # what is set up once is no leak
+    expect_no_leak(cascade, lambda: from_the_host(cascade, once, 12, 0.3), least_lots=1)
 
     expect_working(cascade, cascade.open(model))
 

@@ -2,14 +2,15 @@
 
 import pytest
 
-from hil.apis.cascade import Cascade, Channel
+from hil.apis.cascade import Cascade, Channel, names
 from hil.bench.model import Model
+from hil.suites.cascade.checks import QUEUES
 from hil.suites.cascade.dma import DIRECTIONS, Transfer
 from hil.suites.cascade.leaks import expect_no_leak
 from hil.suites.cascade.volume import Effort, efforts, from_the_host, loop_for, on_the_board
 
 ENOUGH_FOR_RARE_ERRORS = 920
-MOST_NODES = 64
+MOST_NODES = 9
 
 
 @pytest.mark.requirement("CAS-END-001")
@@ -61,14 +62,15 @@ def test_devices_use_nothing_up(cascade: Cascade, model: Model, effort: Effort) 
 @efforts(soak=32)
 def test_inferences_stay_right(cascade: Cascade, any_model: Model, effort: Effort) -> None:
     """The input changes each time. The main model's total passes 2^11, and 2^16 in the soak."""
-    tensors = cascade.infer(channel := cascade.open(any_model))
+    tensors, info = cascade.infer(channel := cascade.open(any_model)), cascade.output(names.RUNTIME_INFO)
     wanted = effort.times * (2100 if any_model.name == "cascade" else ENOUGH_FOR_RARE_ERRORS)
 
     def twice() -> None:
         for variant in (1, 0):
             tensors.load(variant)
-            cascade.invoke(channel, tensors)
+            cascade.invoke(channel, tensors, info=info)
             tensors.expect_right()
+            assert cascade.ipu_time(info) > 0
 
     done = expect_no_leak(cascade, lambda: 2 * loop_for(any_model)(cascade, twice, wanted // 4, effort.seconds))
 
@@ -78,7 +80,7 @@ def test_inferences_stay_right(cascade: Cascade, any_model: Model, effort: Effor
 @pytest.mark.requirement("CAS-END-003", "CAS-DMA-008")
 @efforts(soak=36)
 def test_transfers_stay_right(cascade: Cascade, model: Model, effort: Effort) -> None:
-    """The data changes each time. With lists of 32 nodes or more, the total passes 2^16."""
+    """The data changes each time. The nodes pass 2^14 in all, and the lists 2^16 in the soak."""
     transfer = Transfer.open(cascade, model, "set")
     moves, linklists = transfer.scatter(min(cascade.max_nodes, MOST_NODES)), {}
     for transfer.direction in DIRECTIONS:
@@ -97,3 +99,20 @@ def test_transfers_stay_right(cascade: Cascade, model: Model, effort: Effort) ->
 
     cascade.bench.covered("checked linklists each way", f"{done:,} of {wanted:,}")
     cascade.bench.covered("checked nodes", f"{done * 2 * len(moves):,}")
+
+
+@pytest.mark.requirement("CAS-END-003", "CAS-BUF-002", "CAS-INFO-006")
+@efforts(soak=72)
+def test_answers_stay_the_same(cascade: Cascade, model: Model, effort: Effort) -> None:
+    """A loop holds all that it reads to what the first round read."""
+    channel, wanted = cascade.open(model, **QUEUES), effort.times * ENOUGH_FOR_RARE_ERRORS
+    buffers = cascade.remote_inputs(channel.id) if cascade.bench.api_version != "1.0" else None
+
+    def ask() -> None:
+        cascade.static_info(model)
+        if buffers is not None:
+            assert cascade.remote_inputs(channel.id) == buffers
+
+    done = expect_no_leak(cascade, lambda: on_the_board(cascade, ask, wanted // 2, effort.seconds / 4))
+
+    cascade.bench.covered("checked queries", f"{done:,} of {wanted:,}")

@@ -1,6 +1,9 @@
 """Bad ids, modes and call orders, and the trouble that a lab can cause."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import permutations
 
 import pytest
 
@@ -13,10 +16,11 @@ from hil.apis.cascade.codes import (
     DISCONNECTED,
     INVOKE_FAILED,
     NO_DEVICE,
+    HelperError,
 )
 from hil.bench.model import Model
 from hil.suites.cascade.checks import expect_working, longest_wait
-from hil.suites.cascade.dma import Move, Transfer
+from hil.suites.cascade.dma import Move, Transfer, move_both_ways, transfer_beside
 
 CHANNEL_CALLS = ("SubNetInvoke", *names.LATER_FUNCTIONS[:3], "DestroyCHN")
 FAULTS = {
@@ -151,6 +155,25 @@ def test_channel_for_a_subnet_that_the_model_lacks_never_runs(cascade: Cascade, 
 
     with cascade.refuses(BAD_SUBNET | INVOKE_FAILED):
         cascade.invoke(cascade.create_channel(channel.model, tensors.subnet_id), tensors)
+
+
+@pytest.mark.parametrize("fault", [pytest.param(name, marks=pytest.mark.needs(fault=name)) for name in FAULTS])
+@pytest.mark.requirement("CAS-ERR-004")
+def test_fault_of_the_lab_leaves_no_wrong_data(cascade: Cascade, channel: Channel, fault: str) -> None:
+    """Calls may be refused after it, but what succeeds must be right."""
+    transfer = transfer_beside(cascade, channel.model)
+    checks = [partial(move_both_ways, transfer), partial(expect_working, cascade, channel)]
+    cascade.services.disturbed = True
+
+    for harmed, first in permutations(checks):
+        with cascade.bench.fault(fault), cascade.may_refuse("calls during the fault"), suppress(HelperError):
+            harmed()
+        with cascade.may_refuse("calls after the fault"):
+            if transfer:
+                transfer.renew()
+                transfer.expect()
+            first()
+            harmed()
 
 
 @pytest.mark.parametrize(

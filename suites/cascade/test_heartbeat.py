@@ -1,6 +1,7 @@
 """Silences of the RC, and an EP that is dead or paused. The settings in the ids are slowed for an RC that needs it."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from itertools import cycle
 
@@ -12,7 +13,8 @@ from hil.apis.cascade.codes import DISCONNECTED
 from hil.bench.model import Model
 from hil.suites.cascade.checks import expect_working, longest_wait
 from hil.suites.cascade.dma import Move, Transfer, move_both_ways, no_buffers, transfer_beside
-from hil.suites.cascade.timing import BRISK, MORE_BEATS, SLOWER_BEATS, Heartbeat
+from hil.suites.cascade.leaks import expect_no_leak
+from hil.suites.cascade.timing import BRISK, MORE_BEATS, RAPID, SLOWER_BEATS, Heartbeat
 from hil.suites.cascade.trials import Trial, brisk_heartbeats, run_trials
 from hil.suites.cascade.volume import Effort, efforts, from_the_host, on_the_board
 
@@ -28,7 +30,10 @@ def try_a_silence(cascade: Cascade, model: Model, setting: Heartbeat, *, is_forg
     """The first setting is tried on two starts in a row, and the others in a process that has served with the first."""
     brisk = brisk_heartbeats(cascade, model)
     beat = setting.slowed(brisk.scale)
-    provoke = partial(Trial.fall_silent, seconds=beat.short if is_forgiven else beat.long, is_forgiven=is_forgiven)
+
+    def provoke(trial: Trial) -> None:
+        with trial.beside_another_client() if beat != brisk and not is_forgiven else nullcontext():
+            trial.fall_silent(beat.short if is_forgiven else beat.long, is_forgiven=is_forgiven)
 
     if beat == brisk:
         trial = run_trials(cascade, model, beat, provoke, starts=2)
@@ -43,11 +48,17 @@ def try_a_silence(cascade: Cascade, model: Model, setting: Heartbeat, *, is_forg
 
 @pytest.mark.requirement("CAS-HB-001")
 def test_idle_rc_stays_connected(cascade: Cascade, model: Model) -> None:
+    """Through more than 2^8 heartbeats, if the service takes so short a period."""
+    brisk = brisk_heartbeats(cascade, model)
+    beat = RAPID.slowed(brisk.scale)
+    with cascade.may_refuse("a very short period") as attempt:
+        cascade.services.serve(beat.config)
+
     def stay_idle(trial: Trial) -> None:
-        cascade.bench.clock.sleep(trial.beat.long)
+        cascade.bench.clock.sleep(2**8 * beat.period + trial.beat.long)
         trial.expect_connected()
 
-    run_trials(cascade, model, brisk_heartbeats(cascade, model), stay_idle)
+    run_trials(cascade, model, beat if attempt.accepted else brisk, stay_idle)
 
 
 @pytest.mark.requirement("CAS-HB-001")
@@ -108,7 +119,7 @@ def test_setting_beyond_16_bits_is_refused_or_kept(cascade: Cascade, model: Mode
 
     if attempt.accepted:
         (trial := Trial(cascade, model, beat)).connect()
-        trial.fall_silent(cut.long, is_forgiven=True)
+        trial.fall_silent(cut.limit + 3 * cut.period, is_forgiven=True)
         trial.application.process.kill()  # to tidy up could take a whole period
 
 
@@ -123,26 +134,34 @@ def test_short_silences_do_not_add_up(cascade: Cascade, model: Model) -> None:
     run_trials(cascade, model, brisk_heartbeats(cascade, model), fall_silent_often)
 
 
-@pytest.mark.requirement("CAS-HB-007")
+@pytest.mark.requirement("CAS-HB-007", "CAS-SVC-012")
 def test_disconnected_rc_can_start_again(cascade: Cascade, model: Model) -> None:
-    """Twice in one service's life."""
+    """Twice in one service's life, and nothing may be left of either time: no leak, and no missed heartbeats."""
 
-    def drop_and_start_again(trial: Trial) -> None:
+    def use(trial: Trial) -> None:
+        trial.expect_connected()
+        move_both_ways(transfer_beside(trial.application, model))
+
+    def drop_and_start_again(trial: Trial) -> int:
         application = trial.application
-        for _ in range(2):
-            trial.fall_silent(trial.beat.long, is_forgiven=False)
-            for channel_id in sorted(application.channels):
-                with application.may_refuse("destroying a disconnected channel"):
-                    application.destroy_channel(channel_id)
-            with application.may_refuse("destroying a disconnected device"):
-                application.destroy_device()
-            application.forget_device()
-            cascade.services.await_ready()  # every EP, or a spare one could hide one that stays busy
-            trial.connect()
-            trial.expect_connected()
-            move_both_ways(transfer_beside(application, model))
+        trial.fall_silent(trial.beat.long, is_forgiven=False)
+        for channel_id in sorted(application.channels):
+            with application.may_refuse("destroying a disconnected channel"):
+                application.destroy_channel(channel_id)
+        with application.may_refuse("destroying a disconnected device"):
+            application.destroy_device()
+        application.forget_device()
+        cascade.services.await_ready()  # every EP, or a spare one could hide one that stays busy
+        trial.connect()
+        use(trial)
+        return 1
 
-    run_trials(cascade, model, brisk_heartbeats(cascade, model), drop_and_start_again)
+    def provoke(trial: Trial) -> None:
+        use(trial)
+        expect_no_leak(trial.application, partial(drop_and_start_again, trial))
+        trial.fall_silent(trial.beat.short, is_forgiven=True)
+
+    run_trials(cascade, model, brisk_heartbeats(cascade, model), provoke)
 
 
 @pytest.mark.requirement("CAS-HB-008")
@@ -215,10 +234,14 @@ def test_paused_ep_never_causes_a_wrong_output(cascade: Cascade, channel: Channe
             call = while_paused(cascade, "a transfer", partial(cascade.start, transfer.function, *arguments))
             with cascade.may_refuse("a transfer to a paused EP") as attempt:
                 cascade.finish(call, patience)
-            transfer.expect(moves, call.record) if attempt.accepted else transfer.renew()
+            if not attempt.accepted:
+                transfer.renew()
+            transfer.expect(moves if attempt.accepted else (), call.record)
             move_both_ways(transfer)
         infer_again()
 
+    cascade.finish(cascade.start_invoke(channel, fresh))  # what is set up once is no leak
+    move_both_ways(transfer)
     pauses = cycle([pause_an_inference, partial(pause_a_transfer, transfer) if transfer else pause_an_inference])
-    done = from_the_host(cascade, lambda: next(pauses)(), 4 * effort.times, PAUSES_TIME * effort.times)
-    cascade.bench.covered("pauses", done)
+    one_lot = partial(from_the_host, cascade, lambda: next(pauses)(), 4 * effort.times, PAUSES_TIME * effort.times)
+    cascade.bench.covered("pauses", expect_no_leak(cascade, one_lot, least_lots=1))

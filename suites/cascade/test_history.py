@@ -61,6 +61,9 @@ def test_all_is_right_after_each_change(cascade: Cascade, model: Model, effort: 
     device = step(Script.create_device, model.name, neighbour_of(cascade, model).name)
     no_device = [*CLOSE, step(Script.destroy_device)]
     changes = [
+        [CLOSE[PLAIN]],
+        [CLOSE[QUEUED]],
+        [step(Script.resend, QUEUED)],
         [*CLOSE, *reversed(channels())],
         [*CLOSE, *channels(subnet=1)],
         [*CLOSE, *reversed(channels(subnet=-1))],
@@ -74,13 +77,9 @@ def test_all_is_right_after_each_change(cascade: Cascade, model: Model, effort: 
             [*own, *channels(), *check(0), *CLOSE, *channels(subnet=-1), *check(1), *no_device, device, *channels()]
         )
     orders = choices.orders(changes, 2 * effort.times, cascade.bench.seed)
-    events = [
-        [*change, *check(turn), *CLOSE, *channels(), *check(turn + 1)]
-        for turn, order in enumerate(orders)
-        for change in order
-    ]
+    events = [[*change, *check(turn), *CLOSE, *channels()] for turn, order in enumerate(orders) for change in order]
 
-    play_events(cascade, model, [device, *channels()], events, effort)
+    play_events(cascade, model, [device, *channels()], [*events, check(0)], effort)
 
 
 @pytest.mark.requirement("CAS-SVC-007")

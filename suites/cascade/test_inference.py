@@ -202,18 +202,17 @@ def test_runtime_info_is_filled_in(cascade: Cascade, channel: Channel) -> None:
 
 
 @pytest.mark.requirement("CAS-RUN-009")
-@pytest.mark.parametrize("which", ["first", "last", "all"])
-def test_positions_move_their_outputs(cascade: Cascade, channel: Channel, which: str) -> None:
+def test_positions_move_their_outputs(cascade: Cascade, channel: Channel) -> None:
     """The document does not say which outputs can be moved, nor how far, so a refusal is recorded."""
     plain = cascade.infer(channel)
     plain.expect_right()
-    count = len(plain.outputs())
-    chosen = {"first": [0], "last": [count - 1], "all": list(reversed(range(count)))}[which]
+    every = list(reversed(range(len(plain.outputs()))))
+    cases = [("all", every, offset) for offset in OFFSETS] + [("first", [0], PAGE), ("last", every[:1], PAGE)]
 
-    for offset in OFFSETS if which == "all" else (PAGE,):
+    for name, chosen, offset in [*cases, ("all", every, PAGE), *cases[:-3:-1]]:
         positions = {index: offset + PAGE * (index % 2) for index in chosen}
-        tensors = cascade.tensors(channel, room=offset + PAGE)
-        with cascade.may_refuse(f"an offset of {offset}"):
+        tensors = cascade.tensors(channel, room=offset + 2 * PAGE)
+        with cascade.may_refuse(f"moving {name} by {offset}"):
             cascade.invoke(channel, tensors, positions)
             tensors.expect_right(positions)
     expect_working(cascade, channel)

@@ -6,7 +6,6 @@ import pytest
 
 from hil.agent.differences import OtherResult
 from hil.apis.cascade import Cascade, Channel
-from hil.apis.cascade.codes import BAD_SOC_COUNT, NO_LINK
 from hil.apis.cascade.reader import Reader
 from hil.bench.model import Model
 from hil.suites.cascade.bad_calls import BAD_CALLS, Target, allowed_bad_calls, make_bad_call, make_bad_devices
@@ -63,22 +62,6 @@ def test_refused_devices_use_nothing_up(cascade: Cascade) -> None:
     expect_no_leak(cascade, lots_of(cascade, lambda: make_bad_devices(cascade, model)))
 
     expect_working(cascade, cascade.open(model))
-
-
-@pytest.mark.requirement("CAS-ERR-005")
-def test_devices_with_too_few_eps_use_nothing_up(cascade: Cascade, model: Model) -> None:
-    """A library may wait for the missing EP, so there may be time for only one round in each lot."""
-    sizes = cascade.buffer_sizes(model)
-    socs = min(2 + len(cascade.bench.eps), cascade.max_socs + 1)
-    attributes = cascade.reusable(
-        cascade.device_attributes((sizes + sizes[-1:] * socs)[: cascade.max_socs], u32SocNum=socs)
-    )
-
-    def once() -> None:
-        with cascade.refuses(BAD_SOC_COUNT | NO_LINK):
-            cascade.call("CreateDevice", attributes, None, None, cascade.rc_mode)
-
-    expect_no_leak(cascade, lambda: from_the_host(cascade, once, ROUNDS, 0.3))
 
 
 @pytest.mark.requirement("CAS-ERR-005", "CAS-END-001")

@@ -24,7 +24,7 @@ DOUBTFUL: dict[str, dict[str, Any]] = {
     "reserved-words": {"au32Reserve": [1, 1, 1, 1]},
     "huge-thread-count": {"u32MaxWorkThread": 2**32 - 1},
 }
-REFUSAL_WAIT = 0.5
+REFUSAL_WAIT = 0.25
 """Seconds for RunService to refuse something, before it is taken to be serving."""
 
 

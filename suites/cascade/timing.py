@@ -53,6 +53,8 @@ class Heartbeat(NamedTuple):
 
 
 # Each of the last two differs from the first in one setting, and must forgive a silence that the first must not.
-BRISK, MORE_BEATS, SLOWER_BEATS = Heartbeat(8, 100), Heartbeat(20, 100), Heartbeat(8, 250)
+BRISK, MORE_BEATS, SLOWER_BEATS = Heartbeat(8, 100), Heartbeat(17, 100), Heartbeat(8, 250)
 STRICT = Heartbeat(2, 100)
 """An idle RC that stays connected under this beats often enough for the others."""
+RAPID = Heartbeat(400, 2)
+"""The limit of BRISK, with so many beats that a count of 8 bits soon wraps."""

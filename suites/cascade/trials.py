@@ -1,7 +1,7 @@
 """Heartbeats cannot be watched, only provoked: by silencing the RC, in a trial with a service of its own."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from hil.apis.cascade import Cascade, CascadeError
 from hil.apis.cascade.codes import DISCONNECTED
@@ -41,6 +41,20 @@ class Trial:
         else:
             with self.application.refuses(DISCONNECTED, "after a long silence"):
                 self.application.invoke(self.channel, self.tensors, timeout=longest_wait(self.application, self._model))
+
+    @contextmanager
+    def beside_another_client(self) -> Iterator[None]:
+        """If the firmware admits two. The other one's heartbeats must count for it alone, and keep it connected."""
+        if "rc_silent" in self.application.bench.config.faults:  # that would silence both
+            yield
+            return
+        other = Trial(self.application, self._model, self.beat)
+        with self.application.may_refuse("a second client") as attempt:
+            other.connect()
+        yield
+        if attempt.accepted:
+            other.expect_connected()
+            other.application.process.kill()
 
     def expect_connected(self) -> None:
         self.tensors.clear_outputs()

@@ -294,14 +294,19 @@ class Cascade(Library):
         tensors: Tensors,
         positions: Mapping[int, int] = {},
         *,
+        info: View | None = None,
         timeout: float | None = None,
         **raw: Any,
     ) -> Call:
-        arguments = self._invocation(channel, tensors, positions, raw)
+        """`info` receives the run-time info."""
+        arguments = self._invocation(channel, tensors, positions, info, raw)
         return self.call("SubNetInvoke", *arguments, timeout=timeout or channel.model.config.timeout)
 
     def start_invoke(self, channel: Channel, tensors: Tensors) -> PendingCall:
-        return self.start("SubNetInvoke", *self._invocation(channel, tensors, {}, {}))
+        return self.start("SubNetInvoke", *self._invocation(channel, tensors, {}, None, {}))
+
+    def ipu_time(self, info: View) -> int:
+        return _varying(info.u64IpuTime)
 
     def infer(self, channel: Channel, *variants: int) -> Tensors:
         """Fresh tensors, after one inference."""
@@ -372,10 +377,15 @@ class Cascade(Library):
         self.process.kill()
 
     def _invocation(
-        self, channel: Channel, tensors: Tensors, positions: Mapping[int, int], raw: Mapping[str, Any]
+        self,
+        channel: Channel,
+        tensors: Tensors,
+        positions: Mapping[int, int],
+        info: View | None,
+        raw: Mapping[str, Any],
     ) -> tuple[object, ...]:
-        parameters, info = self.invoke_parameters(tensors, positions, **raw), self.output(names.RUNTIME_INFO)
-        return channel.id, parameters, info, tensors.subnet_id, self.rc_mode
+        parameters = self.invoke_parameters(tensors, positions, **raw)
+        return channel.id, parameters, info or self.output(names.RUNTIME_INFO), tensors.subnet_id, self.rc_mode
 
     @contextmanager
     def _expecting(self, wanted: frozenset[Err], topic: str, *, must_refuse: bool) -> Iterator[Attempt]:
@@ -458,7 +468,7 @@ def _between(value: int, most: int) -> Compares:
 
 
 def _varying(value: int) -> int:
-    """An id or an address, which each round of a loop may get anew."""
+    """An id, an address or a time, which each round of a loop may get anew."""
     if source := source_of(value):
         source.varies = True
     return value

@@ -25,6 +25,8 @@ class Terms:
     """What holds for one object that is lent to calls."""
 
     has_margins: bool = False
+    behind: int = 0
+    """How many bytes behind an input must stay as they are too."""
     is_for_one_call: bool = False
     is_made_in_a_loop: bool = False
     is_overwritten: bool = False
@@ -41,6 +43,12 @@ class Lender:
     def terms(self, view: View) -> Terms:
         block = place_of(view).block
         return self._terms.setdefault(block, Terms()) if block else Terms()
+
+    def argument(self, c_type: str, spare: int, members: Mapping[str, object]) -> View:
+        view = self.agent.new(c_type, members, spare=spare + MARGIN)
+        self.agent.scrub(address_of(view) + type_of(view).size + spare, MARGIN)
+        self.terms(view).behind = spare + MARGIN
+        return self.for_one_call(view)
 
     def for_one_call(self, view: View) -> View:
         terms = self.terms(view)
@@ -80,10 +88,13 @@ class Loan:
             self._agent.scrub(address_of(view) - MARGIN, type_of(view).size + 2 * MARGIN)
         self._untouched = Untouched(self._agent, self._ranges)
 
-    def check(self, call: Call) -> None:
-        """Once it has returned, whatever its code."""
+    def look_again(self) -> None:
+        """Behind the call, whatever its code will be."""
         for buffer in self._buffers:
             buffer.flush()
+        self._untouched.look_again()
+
+    def check(self, call: Call) -> None:
         self._untouched.check(call)
 
     def end(self) -> None:
@@ -100,8 +111,12 @@ class Loan:
             if terms.is_overwritten:
                 raise ValueError(f"{name} was overwritten after its first call; make it anew, or with reusable()")
             self._inputs.append(view)
-            role = f"{name}, which is an input" if view is argument else f"the input that {name} points to"
-            self._ranges[address_of(view), type_of(view).size] = role
+            role = (
+                f"{name}, which is an input, or the bytes behind it"
+                if view is argument
+                else f"the input that {name} points to"
+            )
+            self._ranges[address_of(view), type_of(view).size + terms.behind] = role
             if terms.buffer and not terms.buffer.is_freed:
                 self._buffers.append(terms.buffer)
                 self._ranges |= terms.untouched

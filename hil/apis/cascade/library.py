@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from hil.agent.abi import Abi
-from hil.agent.claims import claiming, wrong_result
+from hil.agent.claims import wrong_result
 from hil.agent.differences import OtherResult
 from hil.agent.operations import Call
 from hil.agent.pending import PendingCall
@@ -19,6 +19,8 @@ from hil.bench.base import Bench
 from hil.bench.status_calls import CODE_BITS
 from hil.board.base import Board
 from hil.errors import Unsupported, WrongData
+
+_MOST_PAGES = 2**31 // 4096
 
 
 @cache
@@ -59,9 +61,9 @@ class Library:
         """A zeroed struct of the SDK, with any raw values in its members."""
         return self.agent.new(c_type, **members)
 
-    def argument(self, c_type: str, /, **members: Any) -> View:
+    def argument(self, c_type: str, /, *, spare: int = 0, **members: Any) -> View:
         """The same for one call, after which it is overwritten."""
-        return self._lender.for_one_call(self.new(c_type, **members))
+        return self._lender.argument(c_type, spare, members)
 
     def reusable(self, argument: View) -> View:
         return self._lender.reusable(argument)
@@ -84,16 +86,18 @@ class Library:
 
     def finish(self, pending: PendingCall, timeout: float | None = None) -> Call:
         if not (loan := self._loans.pop(pending, None)):
-            return self._judge(pending, None, timeout)
+            return self._judge(pending, timeout)
         with _ending(loan):
-            return self._judge(pending, loan, timeout)
+            return self._finish_loan(pending, loan, timeout)
 
     def refusal_in(self, other: OtherResult) -> Err:
         """The code with which a loop's call was refused. Anything else that has changed is raised."""
         if other.call.function.startswith(PREFIX) and (code := self._code(other.result)) is not None:
             if isinstance(code, Err):
                 return code
-            raise claiming(WrongData(str(other)), other.claim) from None
+            failure = WrongData(str(other))
+            failure.claim = other.claim
+            raise failure from None
         raise other
 
     def helper(self, function: str, *arguments: object) -> None:
@@ -104,8 +108,8 @@ class Library:
         """The same for a call with no output: it is made, and judged, before whatever is asked next."""
         self.agent.queue(self._check_helper, function, *arguments)
 
-    def largest_block(self, at_most: int = 2**31) -> int:
-        """The most device memory that can be allocated at once, to the page."""
+    def largest_block(self, guess: int = 0) -> int:
+        """The most device memory that can be allocated at once, to the page. A right `guess` saves many calls."""
         address = self.agent.new_for("MI_SYS_MMA_Alloc", 3)
 
         def refused(pages: int) -> bool:
@@ -114,17 +118,25 @@ class Library:
                     self.helper("MI_SYS_MMA_Free", 0, address.value)
             return bool(status)
 
-        return 4096 * bisect_left(range(1, at_most // 4096), True, key=refused) if refused(at_most // 4096) else at_most
+        if guess and refused(guess // 4096 + 1) and not refused(guess // 4096):
+            return guess
+        return 4096 * bisect_left(range(1, _MOST_PAGES), True, key=refused)
 
     def _call(self, function: str, loan: Loan, timeout: float | None) -> Call:
         name = self._full_name(function)
         loan.begin()
-        return self._judge(self.agent.begin(name, *loan.arguments), loan, timeout)
+        return self._finish_loan(self.agent.begin_holding(name, *loan.arguments), loan, timeout)
 
-    def _judge(self, pending: PendingCall, loan: Loan | None, timeout: float | None) -> Call:
+    def _finish_loan(self, pending: PendingCall, loan: Loan, timeout: float | None) -> Call:
+        if not pending.holds:  # or else the look waits on the board, which saves a round trip
+            pending.result(timeout)
+        loan.look_again()
+        pending.result(timeout)
+        loan.check(pending.record)
+        return self._judge(pending, timeout)
+
+    def _judge(self, pending: PendingCall, timeout: float | None) -> Call:
         code = self._code(pending.result(timeout))
-        if loan:
-            loan.check(pending.record)
         if code is not None:
             raise (CascadeError if isinstance(code, Err) else UnknownCode)(pending.record, code)
         return pending.record

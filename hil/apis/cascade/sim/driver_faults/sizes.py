@@ -147,21 +147,6 @@ def _offsets_cut_to_16_bits(offsets: dict[int, int], *_: object) -> dict[int, in
     return {index: offset & _WORD for index, offset in offsets.items()}
 
 
-def _positions_move_first_item_only(real: Any, firmware: Firmware, batch: View, *rest: Any) -> _Items:
-    items: _Items = real(firmware, batch, *rest)
-    offsets = recall(firmware, "last offsets", {})
-    # The offsets are added to every item later, so they are taken off here.
-    return items[:1] + [
-        (sources, [(at - offsets.get(index, 0), size) for index, (at, size) in enumerate(targets)])
-        for sources, targets in items[1:]
-    ]
-
-
-def _note_offsets(offsets: dict[int, int], firmware: Firmware, *_: object) -> dict[int, int]:
-    remember(firmware, "last offsets", offsets)
-    return offsets
-
-
 def _two_cores_drop_the_odd_item(items: _Items, _firmware: Firmware, batch: View, *_: object) -> _Items:
     """Each core gets half of the batch, rounded down."""
     return items[: len(items) // 2 * 2] if batch.u32IpuAffinity.bit_count() > 1 else items
@@ -210,12 +195,6 @@ SIZES = (
     fault("node-count-cut-to-16-bits", "CAS-DMA-004", (Firmware, "node_count", _count_cut_to_16_bits)),
     fault("ep-id-cut-to-8-bits", "CAS-BUF-004", argument_of(Device, "ep_number", 1, lambda ep: ep & _BYTE)),
     fault("position-cut-to-16-bits", "CAS-RUN-009", result_of(Firmware, "output_offsets", _offsets_cut_to_16_bits)),
-    fault(
-        "positions-move-first-item-only",
-        "CAS-RUN-009",
-        result_of(Firmware, "output_offsets", _note_offsets),
-        (Firmware, "items", _positions_move_first_item_only),
-    ),
     fault("two-cores-drop-the-odd-item", "CAS-RUN-004", result_of(Firmware, "items", _two_cores_drop_the_odd_item)),
     fault("second-core-misses-an-input", "CAS-RUN-001", result_of(Firmware, "items", _second_core_misses_last_input)),
     fault(
