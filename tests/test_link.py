@@ -127,6 +127,11 @@ class TestCSide:
         assert zlib.decompress(harness(PACK, text)[1], wbits=-15) == text
         assert harness(UNPACK, zlib.compress(text, level, wbits=-15)) == (1, text)
 
+    @given(texts, texts)
+    def test_compression_may_refer_to_what_came_before(self, harness, earlier, text):
+        packed = harness(PACK, earlier + text, len(earlier))[1]
+        assert zlib.decompressobj(-15, zdict=earlier).decompress(packed) == text
+
     @given(texts, st.integers(1, 70))
     def test_digest_agrees_with_xxhash(self, harness, data, step):
         assert harness(DIGEST, data, step)[0] == xxhash.xxh64_intdigest(data)

@@ -19,13 +19,18 @@ class Pattern:
 
     @classmethod
     def noise(cls, seed: object) -> Pattern:
-        return cls(tuple(hashlib.shake_128(f"{seed} {period}".encode()).digest(period) for period in _PERIODS))
+        """Only the first part depends on the seed, so the others cost a compressed link next to nothing."""
+        first, *others = _PERIODS
+        return cls((_random_bytes(seed, first), *(_random_bytes("", period) for period in others)))
 
-    @lru_cache(maxsize=8)  # noqa: B019 - a pattern is a few bytes
+    @lru_cache(maxsize=16)  # noqa: B019 - a pattern is a few bytes
     def take(self, size: int) -> bytes:
-        if len(self.parts) == 1:
-            return (self.parts[0] * (size // len(self.parts[0]) + 1))[:size]
-        mixed = 0
-        for part in self.parts:
-            mixed ^= int.from_bytes((part * (size // len(part) + 1))[:size])
-        return mixed.to_bytes(size)
+        first, *others = self.parts or (b"\0",)
+        repeated = (first * (size // len(first) + 1))[:size]
+        if not others:
+            return repeated
+        return (int.from_bytes(repeated) ^ int.from_bytes(Pattern(tuple(others)).take(size))).to_bytes(size)
+
+
+def _random_bytes(seed: object, count: int) -> bytes:
+    return hashlib.shake_128(f"{seed} {count}".encode()).digest(count)

@@ -3,7 +3,6 @@
 import itertools
 import threading
 import time
-import zlib
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,9 +13,11 @@ from hil.errors import ConfigError, LabError, LinkAbandoned, LinkLost
 from hil.transport.base import GRACE, Pipe, Sink
 from hil.transport.board_state import BoardState, Event
 from hil.transport.kernel_log import KernelLog
+from hil.transport.packing import Packing
 from hil.transport.wire import Decoder, Message, encode
 
 START, INPUT, SIGNAL, PING, QUIT, HELLO, STARTED, OUTPUT, EXITED, PONG, IDLE, PACKED, KERNEL = range(13)
+_VERSION = 2  # as in hil/c/hub.c
 COMMAND, LASTING_COMMAND, BACKGROUND, WITH_CHANNEL, HELPER = range(5)
 _SLICE = 0.25
 _PING_AFTER = 1.0
@@ -74,6 +75,7 @@ class Hub:
         self._silence, self._state, self._kernel_log = silence, state, kernel_log
         self._jobs: dict[int, Job] = {}
         self._numbers = itertools.count(1)
+        self._packing = Packing()
         self._decoder = Decoder()
         self._usual_command = ""
         self._last_pong: tuple[int, float] | None = None
@@ -211,9 +213,9 @@ class Hub:
                 self._kernel_log.overflowed |= not blob
                 self._kernel_log.logged(blob)
             elif op == PACKED:
-                self._dispatch(Decoder().feed(zlib.decompress(blob, wbits=-15)))
+                self._dispatch(Decoder().feed(self._packing.unpack(blob)))
             elif op == HELLO:
-                if not numbers:
+                if numbers[1:] != [_VERSION]:
                     raise ConfigError("sdk.prebuilt comes from an earlier hil", "run `hil agent --out FOLDER` again")
                 self.boot_id, self.forwards_kernel_log = blob.decode(), bool(numbers[0])
             elif op == QUIT:

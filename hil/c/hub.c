@@ -18,12 +18,15 @@
 
 #define TICK_MS 50
 #define WARNING_LEVEL 4
+#define VERSION 2    /* of what the hub and the agent say to the host */
+#define HISTORY 8192 /* as in hil/transport/packing.py */
 /* Counted in ticks, which stand still while the board does. */
 #define IDLE_TICKS (1000 / TICK_MS)
 #define ABANDONED_TICKS (5000 / TICK_MS)
 
 static Queue in, out;         /* messages */
 static Queue packed, line;    /* on a console: `out` after compression, then in frames */
+static Queue heard, said;     /* the latest bytes that were compressed, which the next ones may refer to */
 static Link console;
 static int on_console, wake_up[2];
 static volatile sig_atomic_t done;
@@ -65,12 +68,30 @@ static void forward_kernel_log(int most)
     }
 }
 
+static void forget_old(Queue *history)
+{
+    if (queue_size(history) > HISTORY)
+        history->start = history->end - HISTORY;
+}
+
 static void obey_all(Queue *messages);
+
+static void obey_packed(const Message *message)
+{
+    size_t known = queue_size(&heard);
+    Queue unpacked = {0};
+
+    done |= !unpack(message->blob, message->size, &heard);
+    if (!done)
+        queue_put(&unpacked, queue_head(&heard) + known, queue_size(&heard) - known);
+    forget_old(&heard);
+    obey_all(&unpacked);
+    free(unpacked.data);
+}
 
 static void obey(const Message *message)
 {
     const uint64_t *number = message->number;
-    Queue unpacked = {0};
     static char *usual;
     char *text;
 
@@ -101,11 +122,7 @@ static void obey(const Message *message)
         longest_stall = 0;
         break;
     case PACKED:
-        if (unpack(message->blob, message->size, &unpacked))
-            obey_all(&unpacked);
-        else
-            done = 1;
-        free(unpacked.data);
+        obey_packed(message);
         break;
     case QUIT:
         done = 1;
@@ -142,15 +159,20 @@ static int listen_to_host(void)
 static void frame_output(void)
 {
     Queue smaller = {0};
-    size_t size = queue_size(&out);
+    size_t size = queue_size(&out), known = queue_size(&said);
 
     if (size && queue_size(&packed) < LINK_PAYLOAD) {
-        if (size > 64 && size < MAX_MESSAGE)
-            pack(queue_head(&out), size, &smaller);
-        if (smaller.data && queue_size(&smaller) + 5 < size)
+        queue_put(&said, queue_head(&out), size);
+        if (size > 12 && size < MAX_MESSAGE)
+            pack(queue_head(&said), known, known + size, &smaller);
+        /* What is short is worth remembering, even if it has gained nothing this time. */
+        if (smaller.data && (size < 128 || queue_size(&smaller) + 5 < size)) {
             put_message(&packed, PACKED, NULL, 0, queue_head(&smaller), queue_size(&smaller));
-        else
+        } else {
             queue_put(&packed, queue_head(&out), size);
+            said.end -= size;
+        }
+        forget_old(&said);
         out.start = out.end;
         free(smaller.data);
     }
@@ -216,7 +238,7 @@ static void greet(void)
     close(fd);
     if (!on_console) /* all that came before this is the login's chatter */
         queue_put(&out, tag, strlen(tag));
-    put_message(&out, HELLO, NUMBERS(kernel_log >= 0), boot_id, size > 0 ? size : 0);
+    put_message(&out, HELLO, NUMBERS(kernel_log >= 0, VERSION), boot_id, size > 0 ? size : 0);
 }
 
 int main(int argc, char **argv)

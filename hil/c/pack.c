@@ -60,11 +60,11 @@ static void put_span(Writer *writer, unsigned value, unsigned group)
         put_bit(writer, (value - base_of(symbol, group)) >> bit);
 }
 
-void pack(const uint8_t *data, size_t size, Queue *to)
+void pack(const uint8_t *data, size_t known, size_t size, Queue *to)
 {
     uint32_t seen[4096] = {0};
     Writer writer = {to, 0};
-    size_t at, matched_until = 0;
+    size_t at, matched_until = known;
 
     put_code(&writer, 6, 3); /* the last block, in the fixed code */
     for (at = 0; at < size; at++) {
@@ -180,7 +180,7 @@ static void unpack_coded(Reader *reader, int dynamic, Queue *to)
         size_t distance = symbol < 256 ? 0 : 1 + take_span(reader, take_symbol(reader, &distances), 2);
         uint8_t *at = queue_room(to, length);
 
-        reader->damaged |= distance > queue_size(to) || queue_size(to) > MAX_MESSAGE;
+        reader->damaged |= distance > queue_size(to) || queue_size(to) > MAX_MESSAGE + 32768;
         for (; length && !reader->damaged; length--, at++, to->end++)
             *at = distance ? *(at - distance) : (uint8_t)symbol;
     }

@@ -1,15 +1,16 @@
 """The hub's messages over a console: compressed, then framed."""
 
 import time
-import zlib
 
 from hil.errors import LinkLost
 from hil.transport.board_state import Event
 from hil.transport.console import Console
 from hil.transport.link import PAYLOAD, Link
+from hil.transport.packing import Packing
 from hil.transport.wire import encode
 
 PACKED = 11  # as in hil/c/jobs.h
+_TOO_SHORT_TO_PACK = 12
 _NEEDS_OF_THE_LINE = "the line must carry all 8 bits, with no flow control or escape key"
 
 
@@ -22,7 +23,7 @@ class ConsolePipe:
         self._console, self._losses = console, console.losses
         self.byte_time = 1.1 * console.byte_time
         self._link = Link(key, console.byte_time)
-        self._arrived = bytearray()
+        self._packing, self._arrived = Packing(), bytearray()
         self._waiting: dict[tuple[int, int], set[int]] = {}
         """For each way and frame that is overdue: the seconds in which other frames came whole."""
         with console.changed:
@@ -33,8 +34,8 @@ class ConsolePipe:
         return self._link.heard_at
 
     def send(self, messages: bytes) -> None:
-        if len(messages) > 64:
-            messages = min(messages, encode(PACKED, (), zlib.compress(messages, 9, wbits=-15)), key=len)
+        if len(messages) > _TOO_SHORT_TO_PACK:
+            messages = encode(PACKED, (), self._packing.pack(messages))
         with self._console.changed:
             self._check()
             self._link.send(messages)

@@ -3,56 +3,57 @@
 These tests add what that cannot show: that outputs are the same whatever they held before.
 """
 
+import re
+
 import pytest
 
 from hil.agent.pattern import Pattern
 from hil.agent.untouched import Untouched
 from hil.agent.view import address_of, type_of
 from hil.apis.cascade import Cascade, Channel, names
-from hil.apis.cascade.tensors import Tensors
+from hil.apis.cascade.outputs import Outputs
+from hil.apis.cascade.tensors import Span, Tensors
 from hil.bench.model import Model
-from hil.errors import WrongData
 from hil.suites.cascade.checks import QUEUES, expect_working
 from hil.suites.cascade.dma import move_both_ways, transfer_beside
 
 ONES = Pattern.solid(0xFF)
 
 
-def after_inference(cascade: Cascade, channel: Channel, tensors: Tensors, before: Pattern | None) -> list[int]:
+def infer_over(before: Pattern | None, cascade: Cascade, channel: Channel, tensors: Tensors) -> Outputs:
     tensors.clear_outputs(before)
     cascade.invoke(channel, tensors)
-    return tensors.result().checksums
+    return tensors.result()
 
 
-def unwritten_bytes(cascade: Cascade, channel: Channel, tensors: Tensors) -> list[tuple[int, int]]:
-    """By output and offset. Any other byte must be the same whether it was all zeros or all ones before."""
-    seen = []
-    for before in (None, ONES):
-        after_inference(cascade, channel, tensors, before)
-        seen.append([tensors.buffer.read(*span) for span in tensors.outputs()])
-    unwritten = []
-    for index, (on_zeros, on_ones) in enumerate(zip(*seen, strict=True)):
-        for at, pair in enumerate(zip(bytes(on_zeros), bytes(on_ones), strict=True)):
-            if pair == (0, 0xFF):
-                unwritten.append((index, at))
-            elif pair[0] != pair[1] and not tensors.model.config.compare:
-                raise WrongData(f"byte {at} of output {index} is {pair[0]:#x} or {pair[1]:#x}, by what it held before")
-    return unwritten
+def padding_of(cascade: Cascade, channel: Channel, tensors: Tensors) -> list[Span]:
+    """The stretches of the outputs that stay zeros if they were, and ones if they were."""
+    on_zeros, on_ones = (infer_over(before, cascade, channel, tensors).checksums for before in (None, ONES))
+    spans = [span for span, one, other in zip(tensors.outputs(), on_zeros, on_ones, strict=True) if one != other]
+    ones = [tensors.buffer.read(*span) for span in spans]
+    infer_over(None, cascade, channel, tensors)
+    padding = []
+    for (start, size), after_ones in zip(spans, ones, strict=True):
+        pairs = zip(tensors.buffer.read(start, size), after_ones, strict=True)
+        is_unwritten = bytes(pair == (0, 0xFF) for pair in pairs)
+        padding += [(start + found.start(), len(found[0])) for found in re.finditer(b"\1+", is_unwritten)]
+    return padding
 
 
 @pytest.mark.requirement("CAS-MEM-002")
 def test_output_tensors_do_not_depend_on_what_they_held(cascade: Cascade, any_model: Model) -> None:
     """Padding may be left as it was, but then it is the same bytes for every input."""
-    tensors, paddings = cascade.tensors(channel := cascade.open(any_model)), []
+    tensors = cascade.tensors(channel := cascade.open(any_model))
+    padding = padding_of(cascade, channel, tensors)
+    cascade.bench.record("bytes of the outputs that are never written", sum(size for _, size in padding))
 
     for variant in range(4):
         tensors.load(variant)
-        is_all_written = len({tuple(after_inference(cascade, channel, tensors, each)) for each in (None, ONES)}) == 1
-        paddings.append([] if is_all_written else unwritten_bytes(cascade, channel, tensors))
-
-    for index, at in sorted(set().union(*paddings) - set(paddings[0]).intersection(*paddings)):
-        raise WrongData(f"byte {at} of output {index} is written for some inputs, and left as it was for others")
-    cascade.bench.record("bytes of the outputs that are never written", len(paddings[0]))
+        expected = infer_over(None, cascade, channel, tensors)
+        infer_over(ONES, cascade, channel, tensors)
+        for start, size in padding:
+            cascade.agent.fill(tensors.buffer.virtual + start, size)
+        tensors.expect(expected, "the same inference into outputs that were zero")
 
 
 @pytest.mark.requirement("CAS-MEM-002")

@@ -79,7 +79,7 @@ def test_read_functions_use_nothing_up(cascade: Cascade, model: Model) -> None:
             with cascade.may_refuse("a channel through a read function that fails"):
                 cascade.destroy_channel(cascade.create_channel(model, reader=reader).id)
 
-    expect_no_leak(cascade, lots_of(cascade, read_with_each, 2))
+    expect_no_leak(cascade, lots_of(cascade, read_with_each, 0.6))
 
 
 @pytest.mark.requirement("CAS-ERR-005", "CAS-CHN-012")

@@ -26,7 +26,7 @@ int main(void)
             link_receive(&link, request.blob, request.size, number, &stream);
             link_send(&link, &stream, number, &result);
         } else if (request.op == PACK) {
-            pack(request.blob, request.size, &result);
+            pack(request.blob, number, request.size, &result);
         } else if (request.op == UNPACK) {
             answer = unpack(request.blob, request.size, &result);
             result.end *= answer;
