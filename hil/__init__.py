@@ -6,7 +6,7 @@ from hil.errors import CommandTimeout, ConfigError, LabError, LinkLost, ProductF
 lazy from hil.bench.base import Bench  # pytest imports this module at every start
 lazy from hil.bench.choose import Wanted, open_bench
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "CommandTimeout",
     "ConfigError",

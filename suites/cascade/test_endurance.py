@@ -5,12 +5,21 @@ import pytest
 from hil.apis.cascade import Cascade, Channel, names
 from hil.bench.model import Model
 from hil.suites.cascade.checks import QUEUES
-from hil.suites.cascade.dma import DIRECTIONS, Transfer
+from hil.suites.cascade.dma import DIRECTIONS, Move, Transfer
 from hil.suites.cascade.leaks import expect_no_leak
 from hil.suites.cascade.volume import Effort, efforts, from_the_host, loop_for, on_the_board
 
 ENOUGH_FOR_RARE_ERRORS = 920
-MOST_NODES = 9
+LEAST_NODES, MOST_NODES, NODES_TIME = 4, 32, 1.0
+"""A linklist gets as many nodes as add so many seconds to the default loop."""
+LINKLISTS = 1024
+
+
+def affordable_moves(transfer: Transfer) -> list[Move]:
+    moves = transfer.scatter(min(transfer.cascade.max_nodes, MOST_NODES))
+    one, many = (min(transfer.run(some).seconds for _ in range(2)) for some in (moves[:1], moves))
+    each = max(many - one, 1e-9) / len(moves)
+    return moves[-max(int(NODES_TIME / (2 * LINKLISTS * each)), LEAST_NODES) :]
 
 
 @pytest.mark.requirement("CAS-END-001")
@@ -80,12 +89,12 @@ def test_inferences_stay_right(cascade: Cascade, any_model: Model, effort: Effor
 @pytest.mark.requirement("CAS-END-003", "CAS-DMA-008")
 @efforts(soak=36)
 def test_transfers_stay_right(cascade: Cascade, model: Model, effort: Effort) -> None:
-    """The data changes each time. The nodes pass 2^14 in all, and the lists 2^16 in the soak."""
+    """The data changes each time. Where nodes are quick they pass 2^16 in all, and in the soak the lists do."""
     transfer = Transfer.open(cascade, model, "set")
-    moves, linklists = transfer.scatter(min(cascade.max_nodes, MOST_NODES)), {}
+    moves, linklists = affordable_moves(transfer), {}
     for transfer.direction in DIRECTIONS:
         linklists[transfer.direction] = cascade.reusable(transfer.linklist(moves))
-    wanted = 1024 * effort.times
+    wanted = LINKLISTS * effort.times
 
     def twice_each_way() -> None:
         for _ in range(2):
