@@ -10,7 +10,8 @@ from hil.agent.operations import Call
 from hil.agent.pattern import Pattern
 from hil.agent.view import View
 from hil.apis.cascade import Cascade, CascadeError, Channel
-from hil.apis.cascade.binding import Node, RemoteBuffer
+from hil.apis.cascade.answers import RemoteBuffer
+from hil.apis.cascade.binding import Node
 from hil.bench.model import Model
 from hil.errors import ProductFailure, Unsupported
 from hil.suites.cascade.checks import QUEUES, runnable_models

@@ -11,6 +11,7 @@ from hil.agent.pattern import Pattern
 from hil.agent.untouched import Untouched
 from hil.agent.view import address_of, type_of
 from hil.apis.cascade import Cascade, Channel, names
+from hil.apis.cascade.answers import read_remote_inputs, read_static_info
 from hil.apis.cascade.outputs import Outputs
 from hil.apis.cascade.tensors import Span, Tensors
 from hil.bench.model import Model
@@ -60,13 +61,13 @@ def test_output_tensors_do_not_depend_on_what_they_held(cascade: Cascade, any_mo
 def test_results_do_not_depend_on_what_their_structs_held(cascade: Cascade, model: Model) -> None:
     """The examples clear them first. The binding fills them with junk."""
     cascade.call("GetOfflineStaticInfo", None, model.path, info := cascade.new(names.STATIC_INFO))
-    assert cascade.read_static_info(info) == cascade.static_info(model)
+    assert read_static_info(cascade.agent, info) == cascade.static_info(model)
 
     if cascade.bench.api_version != "1.0" and (
         buffers := cascade.remote_inputs((channel := cascade.open(model, **QUEUES)).id)
     ):
         cascade.call("QueryRemoteInputBufInfo", channel.id, 0, description := cascade.new(names.INPUT_DESC))
-        assert cascade.read_remote_inputs(description) == buffers
+        assert read_remote_inputs(cascade.agent, description) == buffers
 
 
 @pytest.mark.requirement("CAS-MEM-001", "CAS-MEM-003")

@@ -6,6 +6,7 @@ import pytest
 
 from hil.agent.abi import Pointer
 from hil.apis.cascade import Cascade
+from hil.apis.cascade.answers import read_subnets
 from hil.apis.cascade.services import ServiceLeft
 from hil.bench.model import Model
 from hil.board.process import describe_exit
@@ -25,7 +26,7 @@ def test_documented_sequence_gives_the_golden_output(cascade: Cascade, model: Mo
     prototype = cascade.abi.function(DESCRIBE).parameters
     if len(prototype) == 2 and isinstance(prototype[1], Pointer):
         cascade.helper(DESCRIBE, channel.id, description := cascade.agent.new_for(DESCRIBE, 1))
-        assert cascade.read_subnets([description]) == cascade.subnets(channel)[:1]
+        assert read_subnets(cascade.agent, [description]) == cascade.subnets(channel)[:1]
 
     cascade.infer(channel).expect_golden()
 

@@ -9,7 +9,7 @@ import pytest
 from hil.agent.claims import AnyOf, Compares, claiming
 from hil.agent.traced import ref
 from hil.apis.cascade import Cascade, Channel, Err, names
-from hil.apis.cascade.binding import RemoteBuffer
+from hil.apis.cascade.answers import RemoteBuffer
 from hil.apis.cascade.codes import BAD_ARGUMENT, Attempt
 from hil.bench.model import Model
 from hil.errors import WrongData

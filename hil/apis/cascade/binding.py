@@ -7,14 +7,21 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from hil.agent.abi import Struct, array
-from hil.agent.claims import Compares, claiming
 from hil.agent.loop import Latency, repeating
 from hil.agent.operations import Call
 from hil.agent.pending import PendingCall
-from hil.agent.traced import ref, source_of
 from hil.agent.view import View, assign, cast, named, place, type_of
 from hil.agent.watched import for_the_test
 from hil.apis.cascade import names
+from hil.apis.cascade.answers import (
+    RemoteBuffer,
+    StaticInfo,
+    read_remote_inputs,
+    read_static_info,
+    read_subnets,
+    varying,
+    within,
+)
 from hil.apis.cascade.codes import NO_LINK, Attempt, CascadeError, HelperError, expecting
 from hil.apis.cascade.lending import Loan
 from hil.apis.cascade.library import Library
@@ -26,17 +33,9 @@ from hil.apis.cascade.services import Services
 from hil.apis.cascade.tensors import Layout, Subnet, Tensors
 from hil.bench.base import Bench
 from hil.bench.model import Model
-from hil.errors import UnfitBench, Unsupported, WrongData
+from hil.errors import UnfitBench, Unsupported
 
 MAIN_MODEL = "cascade"
-
-
-@dataclass(frozen=True)
-class StaticInfo:
-    soc_count: int
-    model_size: int
-    buffer_sizes: tuple[int, ...]
-    """One for each SoC."""
 
 
 @dataclass
@@ -45,11 +44,6 @@ class Channel:
     model: Model
     subnet_id: int = 0
     subnets: list[Subnet] = field(default_factory=list, repr=False)
-
-
-class RemoteBuffer(NamedTuple):
-    address: int
-    size: int
 
 
 class Node(NamedTuple):
@@ -107,7 +101,7 @@ class Cascade(Library):
         elif function == "DestroyDevice":
             self.forget_device()
         elif function == "CreateCHN" and isinstance(arguments[0], View):
-            self.channels.add(_varying(arguments[0].value))
+            self.channels.add(varying(arguments[0].value))
         elif function == "DestroyCHN":
             self.channels.discard(arguments[0])
         return record
@@ -126,26 +120,12 @@ class Cascade(Library):
     def static_info(self, model: Model | str, reader: Reader | None = None) -> StaticInfo:
         with self.agent.output(info := self.output(names.STATIC_INFO)):
             self.call("GetOfflineStaticInfo", reader, _path(model), info, timeout=_timeout(model))
-            return self.read_static_info(info)
-
-    def read_static_info(self, info: View) -> StaticInfo:
-        sizes = info.au32VariableBufferSize
-        places = [
-            place(info, "u32SocNum"),
-            place(info, "u64OfflineModelSize"),
-            *(place(sizes, at) for at in range(len(sizes))),
-        ]
-        soc_count, model_size, *buffer_sizes = self.agent.values(places)
-        if not 1 <= soc_count <= len(sizes):
-            failure = WrongData(f"GetOfflineStaticInfo gave u32SocNum = {soc_count}; expected 1 to {len(sizes)}")
-            raise claiming(failure, _between(soc_count, len(sizes)))
-        self.agent.assume(soc_count)
-        return StaticInfo(soc_count, model_size, tuple(buffer_sizes[:soc_count]))
+            return read_static_info(self.agent, info)
 
     def device_attributes(self, buffer_sizes: Sequence[int], /, **raw: Any) -> View:
         """As the example client sets them."""
         own = buffer_sizes[self.abi.constants.get(names.LOCAL_BUFFER, 0) % len(buffer_sizes)]
-        usual = {
+        usual: dict[str, Any] = {
             "u32SocNum": len(buffer_sizes),
             "au32MaxVariableBufSize": buffer_sizes,
             "stIPUDevAttr": {"u32MaxVariableBufSize": own},
@@ -190,7 +170,7 @@ class Cascade(Library):
         attributes, context = self.channel_attributes(subnet_id, batch, **raw), path or model.path
         with self.agent.output(number):
             self.call("CreateCHN", number, attributes, reader, context, self.rc_mode, timeout=model.config.timeout)
-            return Channel(for_the_test(_varying(number.value)), model, subnet_id)
+            return Channel(for_the_test(varying(number.value)), model, subnet_id)
 
     def destroy_channel(self, channel_id: int) -> None:
         self.call("DestroyCHN", channel_id, self.rc_mode)
@@ -207,25 +187,9 @@ class Cascade(Library):
                 "MI_IPU_GetSubNetDesc", channel.id, description := self.agent.new_for("MI_IPU_GetSubNetDesc", 1)
             )
             each = description.astSubNetDesc
-            count = _within(description.u32SubNetNum, len(each), "u32SubNetNum")
-            channel.subnets = self.read_subnets([each[index].stSubNetInputOutputDesc for index in range(count)])
+            count = within(description.u32SubNetNum, len(each), "u32SubNetNum")
+            channel.subnets = read_subnets(self.agent, [each[index].stSubNetInputOutputDesc for index in range(count)])
         return channel.subnets
-
-    def read_subnets(self, descriptions: list[View]) -> list[Subnet]:
-        sides = [(each, side) for each in descriptions for side in ("Input", "Output")]
-        counts = self.agent.values([place(each, f"u32{side}TensorCount") for each, side in sides])
-        places = []
-        for (each, side), count in zip(sides, counts, strict=True):
-            tensors = place(each, f"astMI_{side}TensorDescs")
-            places += [
-                place(tensors, at, "s32AlignedBufSize")
-                for at in range(_within(count, len(tensors), f"u32{side}TensorCount"))
-            ]
-        if min(found := self.agent.values(places)) < 1:  # a count may be what is wrong
-            self.agent.assume(*counts)
-        sizes = (_within(size, 2**31, "s32AlignedBufSize") for size in found)
-        lists = [tuple(next(sizes) for _ in range(count)) for count in counts]
-        return [Subnet(lists[at], lists[at + 1], (counts[at], counts[at + 1])) for at in range(0, len(lists), 2)]
 
     def allocate(self, size: int) -> Buffer:
         """It is freed once the test holds neither it nor an address in it."""
@@ -306,7 +270,7 @@ class Cascade(Library):
         return self.start("SubNetInvoke", *self._invocation(channel, tensors, {}, None, {}))
 
     def ipu_time(self, info: View) -> int:
-        return _varying(info.u64IpuTime)
+        return varying(info.u64IpuTime)
 
     def infer(self, channel: Channel, *variants: int) -> Tensors:
         """Fresh tensors, after one inference."""
@@ -323,19 +287,7 @@ class Cascade(Library):
                 raise
             refusal.call.was_refused = True
             return []
-        return self.read_remote_inputs(description)
-
-    def read_remote_inputs(self, description: View) -> list[RemoteBuffer]:
-        each = description.astInputTensroDesc
-        count = _within(description.u32TensorCount, len(each), "u32TensorCount", least=0)
-        self.agent.assume(count)
-        values = self.agent.values(
-            [place(each, at, name) for at in range(count) for name in ("phyTensorAddr", "u64TensorBufSize")]
-        )
-        return [
-            RemoteBuffer(for_the_test(_varying(address)), _within(size, 2**32, "u64TensorBufSize"))
-            for address, size in zip(values[::2], values[1::2], strict=True)
-        ]
+        return read_remote_inputs(self.agent, description)
 
     def linklist(self, nodes: Sequence[Node], count: int | None = None) -> View:
         """Nodes beyond the SDK's maximum go right behind the array, where an unchecked loop finds them."""
@@ -454,21 +406,3 @@ def _path(model: Model | str) -> str:
 
 def _timeout(model: Model | str) -> float | None:
     return None if isinstance(model, str) else model.config.timeout
-
-
-def _within(value: int, most: int, name: str, least: int = 1) -> int:
-    if not least <= value <= most:
-        failure = WrongData(f"the library gave {name} = {value}; expected {least} to {most}")
-        raise claiming(failure, _between(value, most))
-    return value
-
-
-def _between(value: int, most: int) -> Compares:
-    return Compares(ref(value), ">=", 1) if value < 1 else Compares(ref(value), "<=", most)
-
-
-def _varying(value: int) -> int:
-    """An id, an address or a time, which each round of a loop may get anew."""
-    if source := source_of(value):
-        source.varies = True
-    return value
