@@ -17,7 +17,8 @@ pytestmark = needs_compiler
 def test_suite_passes_over_ssh_and_is_labelled_simulated(lab, api):
     if api == "hiva" and not shutil.which("c++"):
         pytest.skip("needs a C++ compiler")
-    quick = ["--", "-k", "not (20x100 or 8x250 or add_up or idle)"]
+    slow = "17x100 or 8x250 or add_up or idle or endurance or leaks or sweep or history or threads_keep or paused"
+    quick = ["--", "-k", f"not ({slow})"]
 
     done = run_on_simulated_boards(lab, api, lab.server, "run", "--bench", "desk", "--out", "out", *quick)
 

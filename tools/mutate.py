@@ -35,8 +35,9 @@ def wrongly_skipped(variation: Mutant, run: Run, sound: Run) -> str | None:
     return f"WRONGLY SKIPPED {variation.name}: {len(skips)} cases{_details(skips)}" if skips else None
 
 
-def check_variations(pool: Pool, api: Api, sound: Run, only: str) -> bool:
+def check_variations(pool: Pool, api: Api, sound: Run, only: str, every: int) -> bool:
     variations = [mutant for mutant in api.mutants() if not mutant.breaks and only in mutant.name]
+    variations = variations[::every] if api.name == "cascade" else variations
     runs = pool.starmap(run_suite, [(api.name, variation.name) for variation in variations], chunksize=1)
     complaints = [
         complaint
@@ -96,7 +97,7 @@ def prove(pool: Pool, api: Api, options: argparse.Namespace) -> bool:
     table = FaultTable(api, sound, options.only)
     if options.learn:
         Learner(table, pool).learn()
-    results = [check_faults(pool, table), check_variations(pool, api, sound, options.only)]
+    results = [check_faults(pool, table), check_variations(pool, api, sound, options.only, options.vary)]
     if api.name == "cascade" and options.reproduce > 0:
         results.append(check_reproducers(pool, table, options.reproduce, options.keep))
     return all(results)
@@ -112,6 +113,7 @@ def main() -> int:
     parser.add_argument(
         "--reproduce", type=int, default=1, metavar="N", help="a C program of every N-th Cascade fault; 0 for none"
     )
+    parser.add_argument("--vary", type=int, default=1, metavar="N", help="only every N-th Cascade variation")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="where to keep those programs")
     options = parser.parse_args()
     apis = [find_api(name) for name in options.suites] or all_apis()

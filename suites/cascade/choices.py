@@ -10,13 +10,13 @@ from hil.suites.cascade.dma import DIRECTIONS
 from hil.suites.cascade.script import SLOTS, Script
 from hil.suites.cascade.search import Step, step
 
-_STEPS = 25
+_CHANGES = 10
 _SMALL = st.integers(0, 5)
 _SLOT = st.integers(0, SLOTS - 1)
 
 
 def orders[Item](items: Sequence[Item], count: int, seed: int) -> list[list[Item]]:
-    return _draw(st.permutations(items), count, seed)
+    return [_draw(st.permutations(items), f"{seed} {turn}") for turn in range(count)]
 
 
 def random_scripts(models: Sequence[str], bad_calls: Sequence[str], count: int, seed: int) -> list[list[Step]]:
@@ -24,27 +24,29 @@ def random_scripts(models: Sequence[str], bad_calls: Sequence[str], count: int, 
     device = step(Script.create_device, *models)
     create = st.builds(step, st.just(Script.create_channel), _SLOT, st.booleans(), _SMALL, _SMALL)
     use = st.builds(_use, _SLOT, st.integers(0, 2), st.sampled_from(DIRECTIONS), _SMALL)
-    stretches = st.one_of(
-        use,
+    replace = create.map(lambda made: [step(Script.destroy_channel, made.arguments[0]), made])
+    changes = st.one_of(
         create.map(lambda made: [device, made]),
-        create.map(lambda made: [step(Script.destroy_channel, made.arguments[0]), made]),
+        replace,
+        replace.map(lambda steps: [device, *steps]),
         _SLOT.map(lambda slot: [step(Script.destroy_channel, slot)]),
         st.sampled_from(bad_calls).map(lambda name: [step(Script.bad_call, name)]),
-        st.sampled_from([[device], [device], [step(Script.destroy_device)]]),
+        st.tuples(use, create).map(lambda drawn: [step(Script.destroy_device), *drawn[0], device, drawn[1]]),
     )
-    scripts = st.lists(st.tuples(stretches, use), min_size=_STEPS // 2, max_size=_STEPS // 2)
-    return [[each for change, check in drawn for each in change + check] for drawn in _draw(scripts, count, seed)]
+    script = st.lists(st.tuples(changes, use, use), min_size=_CHANGES, max_size=_CHANGES)
+    drawn = (_draw(script, f"{seed} {turn}") for turn in range(count))
+    return [[each for parts in one for part in parts for each in part] for one in drawn]
 
 
 def _use(slot: int, variant: int, first: str, seed: int) -> list[Step]:
     return [step(Script.infer, slot, variant), step(Script.transfer, slot, first, seed)]
 
 
-def _draw[Drawn](strategy: st.SearchStrategy[Drawn], count: int, seed: int) -> list[Drawn]:
-    """Hypothesis begins with its simplest examples, so only the last ones are kept."""
+def _draw[Drawn](strategy: st.SearchStrategy[Drawn], seed: str) -> Drawn:
+    """One run of Hypothesis gives its simplest example, then a random one, and after that mostly near copies."""
     drawn: list[Drawn] = []
     chosen = settings(
-        max_examples=count + 10,
+        max_examples=2,
         phases=[Phase.generate],
         database=None,
         deadline=None,
@@ -58,4 +60,4 @@ def _draw[Drawn](strategy: st.SearchStrategy[Drawn], count: int, seed: int) -> l
         drawn.append(example)
 
     keep()
-    return drawn[-count:]
+    return drawn[-1]

@@ -41,9 +41,9 @@ def test_channels_use_nothing_up(cascade: Cascade, channel: Channel, effort: Eff
 
 
 @pytest.mark.requirement("CAS-END-002")
-@efforts(soak=15)
+@efforts()
 def test_devices_use_nothing_up(cascade: Cascade, model: Model, effort: Effort) -> None:
-    """Every other one is destroyed with its channel still there, if the library allows that."""
+    """The total passes 2^6. Every other one is destroyed with its channel still there, if the library allows that."""
     attributes = cascade.reusable(cascade.device_attributes(cascade.buffer_sizes(model)))
     tensors = cascade.tensors(cascade.open(model))
     cascade.destroy_channel(*cascade.channels)
@@ -62,7 +62,7 @@ def test_devices_use_nothing_up(cascade: Cascade, model: Model, effort: Effort) 
                 cascade.destroy_channel(channel.id)
                 cascade.destroy_device()
 
-    done = expect_no_leak(cascade, lambda: 2 * from_the_host(cascade, twice, 9 * effort.times, effort.seconds))
+    done = expect_no_leak(cascade, lambda: 2 * from_the_host(cascade, twice, 17 * effort.times, effort.seconds))
 
     cascade.bench.covered("devices", f"{done:,}")
 
@@ -70,14 +70,22 @@ def test_devices_use_nothing_up(cascade: Cascade, model: Model, effort: Effort) 
 @pytest.mark.requirement("CAS-END-003")
 @efforts(soak=32)
 def test_inferences_stay_right(cascade: Cascade, any_model: Model, effort: Effort) -> None:
-    """The input changes each time. The main model's total passes 2^11, and 2^16 in the soak."""
-    tensors, info = cascade.infer(channel := cascade.open(any_model)), cascade.output(names.RUNTIME_INFO)
-    wanted = effort.times * (2100 if any_model.name == "cascade" else ENOUGH_FOR_RARE_ERRORS)
+    """The main model's total passes 2^11, and 2^16 in the soak. Half of those are batches, if it takes them."""
+    is_main, info = any_model.name == "cascade", cascade.output(names.RUNTIME_INFO)
+    wanted = effort.times * (2100 if is_main else ENOUGH_FOR_RARE_ERRORS)
+    single = cascade.infer(channel := cascade.open(any_model), 1)
+    single.expect_right()
+    cascade.infer(channel, 2).expect_right()
+    turns = [(channel, single, (1,)), (channel, single, (0,))]
+    if is_main and any_model.config.batches != [1]:
+        with cascade.may_refuse("a batch of 2"):
+            batched = cascade.create_channel(any_model, batch=2)
+            turns[1] = (batched, cascade.infer(batched, 0, 2), (0, 2))
 
     def twice() -> None:
-        for variant in (1, 0):
-            tensors.load(variant)
-            cascade.invoke(channel, tensors, info=info)
+        for through, tensors, variants in turns:
+            tensors.load(*variants)
+            cascade.invoke(through, tensors, info=info)
             tensors.expect_right()
             assert cascade.ipu_time(info) > 0
 

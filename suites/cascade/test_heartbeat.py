@@ -240,7 +240,7 @@ def test_paused_ep_never_causes_a_wrong_output(cascade: Cascade, channel: Channe
             move_both_ways(transfer)
         infer_again()
 
-    cascade.finish(cascade.start_invoke(channel, fresh))  # what is set up once is no leak
+    cascade.finish(cascade.start_invoke(channel, stale))  # what is set up once is no leak
     move_both_ways(transfer)
     pauses = cycle([pause_an_inference, partial(pause_a_transfer, transfer) if transfer else pause_an_inference])
     one_lot = partial(from_the_host, cascade, lambda: next(pauses)(), 4 * effort.times, PAUSES_TIME * effort.times)

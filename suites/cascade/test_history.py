@@ -47,7 +47,7 @@ def test_all_is_right_after_each_refusal(cascade: Cascade, model: Model, effort:
     for turn, order in enumerate(choices.orders(allowed_bad_calls(cascade), 2 * effort.times, cascade.bench.seed)):
         for at, name in enumerate(order):
             kind, slot = BAD_CALLS[name].kind, (PLAIN, QUEUED)[turn % 2]
-            anew = [CLOSE[slot], channels()[slot]] if kind == "channel" else []
+            anew = [step(Script.infer, PLAIN, 0), CLOSE[slot], channels()[slot]] if kind == "channel" else []
             first = "set" if turn % 2 and kind == "get" else "get" if turn % 2 and kind == "set" else kind
             events.append([step(Script.bad_call, name), *anew, *check(at, first)])
 

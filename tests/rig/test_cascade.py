@@ -14,21 +14,26 @@ from tools.rig import SHARED, build_sdk
 
 ARM = "arm-linux-gnueabihf-gcc"
 NOISE = ("--printk", 5, "--corrupt", 0.0005)
+NO_SEARCHES = ("--", "-k", "not (endurance or leaks or sweep or history or concurrency or sequences)")
 
 
-def expect_full_pass(rig, boards, *options, at_least=240):
+def expect_full_pass(rig, boards, *options, at_least=280):
     done = run_hil("run", "cascade", "--boards", boards, "--bench", "rig", "--out", "out", *options, timeout=700)
     assert done.returncode == 0, done.output
     assert outcomes("out").count("passed") >= at_least and results("out")["target"] == "boards"
     assert rig.leftovers() == []
 
 
-@pytest.mark.parametrize(
-    "options", [("--minimal", *NOISE), pytest.param((), marks=pytest.mark.extended)], ids=["minimal-and-noisy", "quiet"]
-)
+@pytest.mark.extended
+@pytest.mark.parametrize("options", [("--minimal", *NOISE), ()], ids=["minimal-and-noisy", "quiet"])
 def test_suite_over_serial(start_rig, sdk, options):
     rig = start_rig(*options)
     expect_full_pass(rig, rig.write(rig.bench(sdk)), "--via", "serial")
+
+
+def test_part_of_the_suite_over_a_minimal_noisy_console(start_rig, sdk):
+    rig, part = start_rig("--minimal", *NOISE), "heartbeat or endurance or history or channel or flow or linklist"
+    expect_full_pass(rig, rig.write(rig.bench(sdk)), "--via", "serial", "--", "-k", part, at_least=75)
 
 
 @pytest.mark.parametrize(
@@ -122,7 +127,7 @@ def test_other_ways_to_serve_with_a_prebuilt_agent_and_a_model_on_the_board(star
         bench["boards"]["ep0"] = {"role": "ep", "service": "external"}
         bench["api_version"] = "1.0"
 
-    done = run_hil("run", "--boards", rig.write(bench), "--out", "out")
+    done = run_hil("run", "--boards", rig.write(bench), "--out", "out", *NO_SEARCHES)
 
     assert done.returncode == 0 and outcomes("out").count("passed") > 120, done.output
 

@@ -80,7 +80,7 @@ def test_certificate_is_resumed_after_an_interruption_and_verifies(start_rig, sd
     assert done.returncode == 0 and "Verdict: conformant" in done.stdout
     with zipfile.ZipFile("c.zip") as package:
         content = b"".join(map(package.read, package.namelist()))
-        assert len(json.loads(package.read("results.json"))["tests"]) < 300
+        assert len(json.loads(package.read("results.json"))["tests"]) < 340
     private = [
         rig.boards["rc"]["ssh"]["password"].encode(),
         (sdk / "models/cascade.img").read_bytes()[:64],

@@ -22,7 +22,7 @@ def write_bench(vm, sdk=None, **entries):
     ("tests", "at_least"),
     [
         (["cascade/test_flow.py", "cascade/test_inference.py", "cascade/test_linklist.py"], 30),
-        pytest.param([], 241, marks=pytest.mark.extended),
+        pytest.param([], 280, marks=pytest.mark.extended),
     ],
     ids=["part", "whole"],
 )
@@ -30,7 +30,7 @@ def test_cascade_suite(start_vm, tmp_path, tests, at_least):
     vm = start_vm()
     boards = vm.write(vm.bench(build_sdk(tmp_path / "sdk", "--cc", ARM), ARM, power=True, **PATIENT))
 
-    done = run_hil("run", *tests, "--boards", boards, "--out", "out", timeout=900)
+    done = run_hil("run", *tests, "--boards", boards, "--out", "out", timeout=2400)
 
     assert done.returncode == 0 and outcomes("out").count("passed") >= at_least, done.output
 

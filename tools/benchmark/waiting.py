@@ -130,7 +130,7 @@ def whole_runs(sdk: Path, scratch: Path) -> None:
             row(label, span(seconds(partial(hil, *arguments))))
         ssh = seconds(partial(hil, "run", "--bench=one", "--out=ssh"))
         count = len(read_run(scratch / "ssh").tests)
-        row(f"the Cascade suite over SSH, {count} tests", span(ssh), "", "90 s", ssh <= 90)
+        row(f"the Cascade suite over SSH, {count} tests", span(ssh), "", "60 s", ssh <= 60)
         serial = seconds(partial(hil, "run", "--bench=one", "--via=serial"))
         extra = (serial - ssh) / count
         row("the same over serial", span(serial), "", f"{extra:.2f} s more a test (wanted 0.25 at most)", extra <= 0.25)

@@ -35,6 +35,17 @@ def _swap_members(abi: Abi) -> None:
     members["phySrcAddr"], members["phyDstAddr"] = members["phyDstAddr"], members["phySrcAddr"]
 
 
+def _return_unsigned(abi: Abi) -> None:
+    for name in [name for name in abi.functions if name.startswith(PREFIX)]:
+        abi.functions[name] = replace(abi.functions[name], result=U32)
+
+
+def _rename_last_members(abi: Abi) -> None:
+    for struct in (names.STATIC_INFO, names.POSITION, names.INVOKE_PARAMETERS, names.TENSOR_DESC, names.INPUT_DESC):
+        name, member = abi.struct(struct).members.popitem()
+        abi.struct(struct).members[f"{name}2"] = member
+
+
 def _retype(struct: str, member: str, kind: Any) -> Change:
     def edit(abi: Abi) -> None:
         members = abi.struct(struct).members
@@ -115,6 +126,10 @@ def _leaks_heap(owner: object, method: str, process_of: Any) -> Change:
     return result_of(owner, method, lambda result, this, *_: then(process_of(this).memory.allocate(4096), result))
 
 
+def _has_a_long_path(firmware: Firmware, _function: object, context: View | None) -> bool:
+    return context is not None and len(firmware.process.memory.text_at(address_of(context))) >= 1024
+
+
 def _ep_crashes(_real: Any, session: Session) -> None:
     session.service.process.exit(128 + 11)
 
@@ -131,6 +146,8 @@ HEADERS = (
         "CAS-HDR-002",
         result_of(Firmware, "exports", lambda has, _, name: has and name != "GetRemoteInputBuf"),
     ),
+    fault("results-are-unsigned", "CAS-HDR-001", in_headers(_return_unsigned)),
+    fault("members-renamed", "CAS-HDR-003", in_headers(_rename_last_members)),
     fault("members-swapped", "CAS-HDR-003", in_headers(_swap_members)),
     fault("size-member-is-32-bits", "CAS-HDR-003", _retype(names.LINKLIST_NODE, "u64TransferSize", U32)),
     fault("period-is-unsigned", "CAS-HDR-003", _retype(names.SERVICE_CONFIG, "s32HeartbeatTimeoutMs", U32)),
@@ -200,6 +217,12 @@ DEVICE = (
     ),
     fault("destroy-keeps-ep-busy", "CAS-DEV-002", does_nothing(Device, "disconnect")),
     fault("device-null-crashes", "CAS-DEV-003", crashes_on_null("CreateDevice", 0)),
+    fault("no-socs-crash", "CAS-DEV-004", crashes_when(Device, "check_soc_count", lambda _, count: not count)),
+    fault(
+        "buffer-size-cut-to-16-bits",
+        "CAS-DEV-011",
+        argument_of(Device, "open", 0, lambda sizes: [size & 0xFFFF for size in sizes]),
+    ),
     fault("soc-count-unchecked", "CAS-DEV-004", crashes_when(Device, "check_soc_count", lambda _, count: count > 64)),
     fault(
         "soc-count-cut-to-a-byte",
@@ -290,6 +313,13 @@ CHANNEL = (
     *(
         fault(f"channel-null-{what}-crashes", "CAS-CHN-007", crashes_on_null("CreateCHN", at))
         for what, at in (("id", 0), ("attributes", 1), ("path", 3))
+    ),
+    fault("missing-model-gives-a-channel", "CAS-CHN-008", code_instead(Err.FILE_OPERATION, 0, "CreateCHN")),
+    fault("long-path-overflows", "CAS-CHN-014", crashes_when(Firmware, "open_model", _has_a_long_path)),
+    fault(
+        "input-address-rounded-down",
+        "CAS-RUN-020",
+        argument_of(Device, "read_inputs", 0, lambda spans: [(at & ~15, size) for at, size in spans]),
     ),
     fault("cut-model-is-run", "CAS-CHN-008", tolerates(network, "read_weights", lambda *_: bytes(16384))),
     fault(
@@ -566,6 +596,42 @@ SERVICE = (
         "stop-without-service-crashes",
         "CAS-SVC-008",
         crashes_when(Firmware, "StopService", lambda this: not this.service),
+    ),
+    fault(
+        "negative-period-crashes",
+        "CAS-SVC-009",
+        crashes_when(Firmware, "service_settings", lambda _, c: c and c.s32HeartbeatTimeoutMs < 0),
+    ),
+    fault(
+        "reserved-word-crashes",
+        "CAS-SVC-009",
+        crashes_when(Firmware, "service_settings", lambda _, c: c and c.au32Reserve[0]),
+    ),
+    fault(
+        "huge-thread-count-crashes",
+        "CAS-SVC-009",
+        crashes_when(Firmware, "service_settings", lambda _, c: c and c.u32MaxWorkThread > 2**16),
+    ),
+    fault(
+        "thread-count-cut-to-a-byte",
+        "CAS-SVC-009",
+        refuses_when(Session, "exchange", lambda this: not this.service.settings.threads & 255, Err.TIMEOUT),
+    ),
+    fault(
+        "second-run-service-crashes", "CAS-SVC-008", crashes_when(Firmware, "RunService", lambda this, _: this.service)
+    ),
+    fault(
+        "ep-serves-one-channel-ever",
+        "CAS-SVC-007",
+        result_of(Session, "free", lambda _, this, __: setattr(this.service, "is_spent", True)),
+        result_of(Service, "is_free", lambda is_free, this: is_free and not hasattr(this, "is_spent")),
+        eps=1,
+    ),
+    fault(
+        "default-service-drops-an-idle-rc",
+        "CAS-HB-001",
+        result_of(Firmware, "service_settings", lambda usual, _, config: usual if config else Settings(2, 1, 0.2)),
+        result_of(Session, "rc_beats", lambda beats, this: beats and this.threshold() > 1),
     ),
     fault(
         "bad-pcie-id-crashes", "CAS-SVC-009", crashes_when(Firmware, "service_settings", lambda _, c: c and c.u32PcieId)

@@ -144,7 +144,7 @@ COUNTERS = (
     fault("get-rarely-leaves-a-stale-line", "CAS-END-003", engine(_rarely_leaves_a_stale_line, GET)),
     fault("output-rarely-has-a-wrong-bit", "CAS-END-003", result_of(Device, "compute", _rarely_flips_a_bit)),
     fault("last-input-rarely-run-again", "CAS-END-003", result_of(Device, "read_inputs", _rarely_runs_on_last_input)),
-    fault("batch-items-rarely-swapped", "CAS-RUN-004", result_of(Firmware, "items", _rarely_swaps_items)),
+    fault("batch-items-rarely-swapped", "CAS-END-003", result_of(Firmware, "items", _rarely_swaps_items)),
     fault(
         "query-rarely-times-out",
         "CAS-BUF-002",
@@ -153,7 +153,7 @@ COUNTERS = (
     fault("fence-0-counts-as-done", "CAS-END-003", (Device, "write_outputs", _fence_0_counts_as_done)),
     fault("trace-buffer-overflows", "CAS-END-003", crashes_when(Device, "compute", _trace_buffer_overflows)),
     fault("read-credits-run-out", "CAS-END-003", (Firmware, GET, _credits_run_out)),
-    fault("ipu-timer-wraps", "CAS-RUN-008", result_of(Firmware, "report", _timer_wraps)),
+    fault("ipu-timer-wraps", "CAS-END-003", result_of(Firmware, "report", _timer_wraps)),
     fault(
         "channel-generation-wraps",
         "CAS-END-001",
@@ -164,7 +164,7 @@ COUNTERS = (
     fault("heartbeat-number-wraps", "CAS-HB-001", result_of(Session, "rc_beats", _beats_look_old)),
     fault(
         "error-log-overflows",
-        "CAS-ERR-004",
+        "CAS-ERR-005",
         on_refusal(_log_error),
         crashes_when(Firmware, "error_number", _error_log_overflows),
     ),

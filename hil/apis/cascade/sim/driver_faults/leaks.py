@@ -119,28 +119,28 @@ def _stop_with_a_client_keeps_thread(real: Any, service: Service) -> None:
 LEAKS = (
     fault(
         "bad-header-leaks-a-file",
-        "CAS-ERR-004",
+        "CAS-ERR-005",
         on_refusal(_here(_file), "GetOfflineStaticInfo", code=Err.MODEL_CORRUPTED),
     ),
     fault("missing-model-leaks-heap", "CAS-END-001", on_refusal(_here(_heap), "CreateCHN", code=Err.FILE_OPERATION)),
     fault(
         "foreign-model-leaks-device-memory",
-        "CAS-END-001",
+        "CAS-ERR-005",
         on_refusal(_here(_device_memory), "CreateCHN", code=Err.MISMATCH_MODEL),
     ),
     fault(
         "damaged-model-leaks-ep-memory",
-        "CAS-END-001",
+        "CAS-ERR-005",
         on_refusal(_on_first_ep(_device_memory), "CreateCHN", code=Err.MODEL_CORRUPTED),
     ),
-    fault("full-table-leaks-a-file", "CAS-END-001", on_refusal(_here(_file), "CreateCHN", code=Err.NOMEM)),
+    fault("full-table-leaks-a-file", "CAS-ERR-005", on_refusal(_here(_file), "CreateCHN", code=Err.NOMEM)),
     fault(
-        "too-few-eps-leak-a-thread", "CAS-END-002", on_refusal(_here(_thread), "CreateDevice", code=Err.NO_ENOUGH_EP)
+        "too-few-eps-leak-a-thread", "CAS-ERR-005", on_refusal(_here(_thread), "CreateDevice", code=Err.NO_ENOUGH_EP)
     ),
-    fault("oversized-device-leaks-a-file", "CAS-END-002", on_refusal(_here(_file), "CreateDevice", code=Err.NOMEM)),
-    fault("refused-list-leaks-heap", "CAS-END-003", on_refusal(_here(_heap), SET, GET, code=Err.INVALID_PARAM)),
+    fault("oversized-device-leaks-a-file", "CAS-ERR-005", on_refusal(_here(_file), "CreateDevice", code=Err.NOMEM)),
+    fault("refused-list-leaks-heap", "CAS-ERR-005", on_refusal(_here(_heap), SET, GET, code=Err.INVALID_PARAM)),
     fault(
-        "bad-subnet-leaks-ep-heap", "CAS-END-003", on_refusal(_on_first_ep(_heap), INVOKE, code=Err.INVALID_SUBNET_ID)
+        "bad-subnet-leaks-ep-heap", "CAS-ERR-005", on_refusal(_on_first_ep(_heap), INVOKE, code=Err.INVALID_SUBNET_ID)
     ),
     fault("timeout-leaks-a-thread", "CAS-HB-009", on_refusal(_here(_thread), code=Err.TIMEOUT)),
     fault("query-leaks-an-ep-file", "CAS-END-003", _on_success(QUERY, _on_first_ep(_file), _always)),
@@ -150,7 +150,7 @@ LEAKS = (
     fault("read-function-leaks-heap", "CAS-END-001", _on_success("CreateCHN", _here(_heap), _has_read_function)),
     fault("later-eps-leak-channel-memory", "CAS-END-001", result_of(Device, "free_inputs", _later_eps_keep_memory)),
     fault("open-channel-leaks-an-ep-file", "CAS-END-002", result_of(Device, "disconnect", _open_channels_keep_files)),
-    fault("killed-client-leaks-ep-memory", "CAS-SVC-007", on_lost_client(_dead_client_keeps_memory)),
+    fault("killed-client-leaks-ep-memory", "CAS-SVC-012", on_lost_client(_dead_client_keeps_memory)),
     fault("silent-client-leaks-an-ep-thread", "CAS-HB-007", on_lost_client(_silent_client_keeps_thread)),
     fault("stop-with-a-client-leaks-a-thread", "CAS-SVC-005", (Service, "stop", _stop_with_a_client_keeps_thread)),
 )
