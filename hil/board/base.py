@@ -28,7 +28,7 @@ PowerAction = Literal["on", "off", "cycle"]
 
 SIMULATOR_MARK = "# hil-simulator "
 """Starts a line in every library and script that stands in for a vendor's."""
-HEAP = "KiB of private memory"
+HEAP, ADDRESS_SPACE = "KiB of private memory", "KiB of address space"
 
 
 class Place(NamedTuple):
@@ -171,12 +171,13 @@ class Board(ABC):
             raise ConfigError(f"cannot write {local}: {error.strerror}", "choose another place") from error
 
     def holdings(self, process: Process) -> dict[str, int]:
-        """How many threads and open files an agent has and, from Linux 4.5 on, how much private memory."""
+        """An agent's threads, open files and address space and, from Linux 4.5 on, its private memory."""
         folder = f"/proc/{process.pid}"
         native = f"[ {folder}/exe -ef {shlex.quote(self.agent_path)} ]"  # QEMU itself leaks with each thread
-        script = f"for d in task fd;do set -- {folder}/$d/*;echo $#;done;{native}&&grep RssAnon {folder}/status;:"
+        sizes = f"grep -e VmSize -e RssAnon {folder}/status"
+        script = f"for d in task fd;do set -- {folder}/$d/*;echo $#;done;{native}&&{sizes};:"
         counts = re.findall(r"\d+", self.run(script, check=True).stdout)
-        return dict(zip(("threads", "open files", HEAP), map(int, counts), strict=False))
+        return dict(zip(("threads", "open files", ADDRESS_SPACE, HEAP), map(int, counts), strict=False))
 
     def end_processes(self, keep: Sequence[Process] = ()) -> None:
         for process in reversed(self.processes):

@@ -35,6 +35,10 @@ def runnable_models(cascade: Cascade) -> list[Model]:
     return found
 
 
+def widest_model(cascade: Cascade) -> Model:
+    return max(runnable_models(cascade), key=lambda model: cascade.static_info(model).soc_count)
+
+
 def neighbour_of(cascade: Cascade, model: Model) -> Model:
     """Another model that can share a device with this one, or else the same."""
     socs = cascade.static_info(model).soc_count

@@ -38,6 +38,21 @@ def random_scripts(models: Sequence[str], bad_calls: Sequence[str], count: int, 
     return [[each for parts in one for part in parts for each in part] for one in drawn]
 
 
+def mixed_inferences(slot: int, largest_batch: int, count: int, seed: str) -> list[Step]:
+    """Each parameter is drawn by itself, so that any two values may meet, and may follow any others."""
+    batches = st.integers(1, largest_batch).flatmap(
+        lambda size: st.lists(st.integers(0, 3), min_size=size, max_size=size)
+    )
+    parameters = (
+        st.sampled_from([None, None, 0, 1, -1]),
+        batches,
+        st.sampled_from([0, -10, -1, 1, 39]),
+        st.sampled_from([None, 0, -1]),
+    )
+    one = st.builds(step, st.just(Script.infer_with), st.just(slot), *parameters)
+    return _draw(st.lists(one, min_size=count, max_size=count), seed)
+
+
 def _use(slot: int, variant: int, first: str, seed: int) -> list[Step]:
     return [step(Script.infer, slot, variant), step(Script.transfer, slot, first, seed)]
 

@@ -38,7 +38,7 @@ def eps_of(cascade: Cascade, model: Model) -> range:
 
 def no_buffers(cascade: Cascade) -> Unsupported:
     cascade.require_version_1_1("a transfer")
-    return Unsupported("not applicable: the EPs have no remote input buffers", "list a model that has some")
+    return Unsupported("not applicable: the model has no remote input buffers", "use a main model that has some")
 
 
 def largest_buffer(cascade: Cascade, channel: Channel) -> tuple[int, RemoteBuffer] | None:

@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from itertools import pairwise
 
-import pytest
-
 from hil.apis.cascade import Cascade
 from hil.apis.cascade.library import Library
-from hil.board.base import HEAP
+from hil.board.base import ADDRESS_SPACE, HEAP
+from hil.errors import WrongData
 
 LOTS, ROUNDS, SECONDS = 4, 500, 120.0
 """A leak goes on growing for so many lots, and for so many rounds or seconds."""
+LARGEST_POOL = 8 * 1024
+"""KiB. Unless the time runs out first, a process's memory must also grow by more than a pool or a log would take."""
+MEMORY = (HEAP, ADDRESS_SPACE)
 
 Amounts = dict[tuple[str, str], int]
 """By resource and board."""
@@ -35,29 +37,32 @@ def expect_no_leak(
                 counts = library.board.holdings(library.process) | {"bytes of device memory": -largest}
             if HEAP in counts:  # hil's own objects are no leak of the library's
                 counts[HEAP] -= library.agent.heap.taken // 1024
+            if ADDRESS_SPACE in counts:
+                counts[ADDRESS_SPACE] -= library.agent.heap.reserved // 1024
             amounts |= {(what, library.board.name): count for what, count in counts.items()}
         return amounts
 
     def growing() -> Amounts:
         return _growing(history, min(lots))
 
-    def only_heap_grows() -> bool:
+    def only_memory_grows() -> bool:
         history[-1] = held()
-        return all(what == HEAP for what, _ in growing())
+        return all(what in MEMORY for what, _ in growing())
 
     def is_too_early_to_tell() -> bool:
-        return len(lots) < LOTS or (sum(lots) < ROUNDS and clock.now() < begun + SECONDS)
+        may_be_a_pool = all(key[0] in MEMORY and history[-1][key] - history[0][key] < LARGEST_POOL for key in growing())
+        return len(lots) < LOTS or ((sum(lots) < ROUNDS or may_be_a_pool) and clock.now() < begun + SECONDS)
 
     clock, history = cascade.bench.clock, [held()]
     begun = clock.now()
     while len(lots) < least_lots or (growing() and is_too_early_to_tell()):
         lots.append(work())
         history.append(held())
-    if any(what != HEAP for what, _ in growing()):  # an EP may release things late
-        clock.wait_until(only_heap_grows, cascade.bench.config.ready_timeout)
+    if any(what not in MEMORY for what, _ in growing()):  # an EP may release things late
+        clock.wait_until(only_memory_grows, cascade.bench.config.ready_timeout)
     if leaked := growing():
         taken = "; ".join(f"{least} more {what} on {board}" for (what, board), least in leaked.items())
-        pytest.fail(f"each of {len(lots)} lots of {min(lots)} rounds took at least {taken}")
+        raise WrongData(f"each of {len(lots)} lots of {min(lots)} rounds took at least {taken}")
     return sum(lots)
 
 
@@ -66,5 +71,7 @@ def _growing(history: list[Amounts], rounds: int) -> Amounts:
     steps = {
         key: min(after.get(key, 0) - before.get(key, 0) for before, after in pairwise(history)) for key in history[0]
     }
+    if len(history) < 3:  # a first thread takes much of it
+        steps = {key: step for key, step in steps.items() if key[0] != ADDRESS_SPACE}
     heap_step = min(max(rounds, 32), 1024)
-    return {key: step for key, step in steps.items() if step >= (heap_step if key[0] == HEAP else 1)}
+    return {key: step for key, step in steps.items() if step >= (heap_step if key[0] in MEMORY else 1)}

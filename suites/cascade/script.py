@@ -4,6 +4,7 @@ A step that does not apply, such as an inference with no channel, does nothing. 
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from hil.agent.claims import Compares, claiming
@@ -12,10 +13,10 @@ from hil.apis.cascade import Cascade, Channel, Err
 from hil.apis.cascade.codes import BAD_CHANNEL, NO_DEVICE
 from hil.apis.cascade.tensors import Tensors
 from hil.bench.model import Model
-from hil.errors import ProductFailure, WrongData
+from hil.errors import ProductFailure, Unsupported, WrongData
 from hil.suites.cascade.bad_calls import Target, make_bad_call, make_bad_devices
 from hil.suites.cascade.checks import QUEUES
-from hil.suites.cascade.dma import DIRECTIONS, Move, Transfer, largest_buffer
+from hil.suites.cascade.dma import DIRECTIONS, PAGE, Move, Transfer, largest_buffer
 from hil.suites.cascade.sweep import Side, Sweep
 
 SURE_CHANNELS = 2
@@ -48,6 +49,7 @@ class Script:
         """Those that the device was made for."""
         self._slots: dict[int, _Slot] = {}
         self._tensors: dict[tuple[str, int], Tensors] = {}
+        self._batches: dict[tuple[str, int, int], Tensors] = {}
         self._subnet_counts: dict[str, int] = {}
         self._target: Target | None = None
         self._notices_a_death = False
@@ -74,7 +76,7 @@ class Script:
             if not (attempt.accepted or self._live()):
                 raise ProductFailure("DestroyDevice refused a device that has no channel")
 
-    def create_channel(self, slot: int, queues: bool, model: int = 0, subnet: int = 0) -> None:
+    def create_channel(self, slot: int, queues: bool, model: int = 0, subnet: int = 0, batch: int = 1) -> None:
         """`model` counts among those of the device, and `subnet` among the model's; both wrap around."""
         cascade, chosen = self._cascade, self._models[model % len(self._models)]
         if slot in self._slots and self._slots[slot].is_live:
@@ -86,9 +88,9 @@ class Script:
         queues &= cascade.bench.api_version != "1.0"
         with cascade.may_refuse("another channel") as attempt:
             subnet = subnet and subnet % self._subnet_count(chosen)
-            channel = cascade.create_channel(chosen, subnet, **QUEUES if queues else {})
+            channel = cascade.create_channel(chosen, subnet, batch, **QUEUES if queues else {})
         if not attempt.accepted:
-            if len(self._live()) < SURE_CHANNELS:
+            if len(self._live()) < SURE_CHANNELS and batch == 1:
                 raise ProductFailure(f"CreateCHN gave {attempt.code!r} with {len(self._live())} channels alive")
             return
         if twins := [other.channel.id for other in self._live() if other.channel.id == channel.id]:
@@ -112,6 +114,23 @@ class Script:
         elif (stale := self._if_stale(slot)) and (old := self._tensors.get(_kind_of(stale.channel))):
             with self._cascade.refuses(self._refusals()):
                 self._cascade.invoke(stale.channel, old)
+
+    def infer_with(
+        self, slot: int, subnet: int | None, variants: Sequence[int], priority: int, moved: int | None
+    ) -> None:
+        """A batch, of the channel's own subnet unless one is given. A single item may have one output `moved`."""
+        if not (live := self._if_live(slot)) or live.has_queues:
+            return
+        cascade, channel = self._cascade, live.channel
+        subnet = channel.subnet_id if subnet is None else subnet % len(cascade.subnets(channel))
+        key = (channel.model.name, subnet, len(variants))
+        with suppress(Unsupported), cascade.may_refuse("a batch, a position, or another subnet than the channel's"):
+            if key not in self._batches:
+                self._batches[key] = cascade.tensors(channel, *variants, subnet_id=subnet, room=PAGE)
+            (tensors := self._batches[key]).load(*variants)
+            positions = {} if moved is None or variants[1:] else {moved % len(tensors.outputs()): PAGE}
+            cascade.invoke(channel, tensors, positions, s32TaskPrio=priority)
+            tensors.expect_right(positions)
 
     def transfer(self, slot: int, first: str = "set", seed: int = 0) -> None:
         """A few nodes each way. The rest of the buffer must still hold what it was last given."""
@@ -175,7 +194,8 @@ class Script:
         elif way == "is killed in a call" and (live := self._if_live(0)):
             leaving.start_invoke(live.channel, self._tensors_for(live.channel))
         leaving.process.kill()
-        self._cascade, self._slots, self._tensors, self._target = leaving.another(), {}, {}, None
+        self._cascade, self._slots, self._target = leaving.another(), {}, None
+        self._tensors, self._batches = {}, {}
 
     def _subnet_count(self, model: Model) -> int:
         if model.name not in self._subnet_counts:

@@ -70,7 +70,8 @@ def _play(cascade: Cascade, model: Model, steps: Sequence[Step], seconds: float)
 
 class _Shrinker:
     def __init__(self, cascade: Cascade, model: Model, failed: Played) -> None:
-        self._cascade, self._model, self._best = cascade, model, failed
+        self._cascade, self._model = cascade, model
+        self._best = self._latest = failed
         self._deadline, self._tries_left = cascade.bench.clock.now() + SHRINK_TIME, SHRINK_TRIES
 
     def shrink(self, opening: int) -> Played:
@@ -81,6 +82,9 @@ class _Shrinker:
         _leave_out(lambda: self._best.steps, self._still_fails)
         if self._best.steps[-1].method is Script.move:
             _leave_out(lambda: self._best.steps[-1].arguments[-1], self._still_fails_with_nodes)
+        if self._latest is not self._best:  # so that the last calls in the report are those of this script
+            self._tries_left, self._deadline = self._tries_left + 1, self._deadline + SHRINK_TIME
+            self._still_fails(self._best.steps)
         return self._best
 
     def _still_fails_with_nodes(self, nodes: Sequence[Any]) -> bool:
@@ -94,9 +98,9 @@ class _Shrinker:
             return False
         self._tries_left -= 1
         try:
-            played = _play(self._cascade, self._model, steps, left)
+            self._latest = played = _play(self._cascade, self._model, steps, left)
         except HilError:  # what has been found stands
-            self._tries_left = 0
+            self._tries_left, self._latest = 0, self._best
             return False
         if type(played.failure) is type(self._best.failure):
             self._best = played

@@ -78,18 +78,21 @@ class Sweep:
             yield self._related(self._split(total, count), *self._random.choices((True, False), k=2))
 
     def relations(self) -> Iterator[Linklist]:
-        """Adjacent on one side, both or neither; rising, falling or in no order; of one size or of many."""
-        for source, destination, is_even in product((True, False), repeat=3):
-            count = min(self._random.randint(3, 8), self._most_nodes)
-            total = self._down(self._largest * 3 // 4)
+        """Each side is adjacent or not, and rising or falling; the nodes are of one size or of many."""
+        total = self._down(self._largest * 3 // 4)
+        for source_is_adjacent, destination_is_adjacent, source_falls, destination_falls, is_even in product(
+            (True, False), repeat=5
+        ):
+            count = self._random.randint(2, 5)
             sizes = self._even(total, count) if is_even else self._split(total, count)
-            nodes = self._related(sizes, source, destination)
-            yield nodes
-            yield self._related(sizes, source, destination)[::-1]
-            yield self._random.sample(nodes := self._related(sizes, source, destination), len(nodes))
-        nodes = self._related(self._even(self._largest // 2, 4), False, True)
+            sources = self._places(self._source, sizes, is_adjacent=source_is_adjacent, falls=source_falls)
+            destinations = self._places(
+                self._destination, sizes, is_adjacent=destination_is_adjacent, falls=destination_falls
+            )
+            yield list(map(Move, sources, destinations, sizes, strict=True))
+        nodes = self._related(self._even(total, 6), True, True)
+        yield self._random.sample(nodes, len(nodes))
         yield [node._replace(source=nodes[0].source) for node in nodes]
-        yield [node._replace(source=other.source) for node, other in zip(nodes, reversed(nodes), strict=True)]
 
     def counts(self) -> Iterator[Linklist]:
         most = self._most_nodes
@@ -154,7 +157,9 @@ class Sweep:
         destinations = self._places(self._destination, sizes, is_adjacent=destination_is_adjacent)
         return list(map(Move, sources, destinations, sizes, strict=True))
 
-    def _places(self, side: Side, sizes: Sequence[int], *, is_adjacent: bool) -> list[int]:
+    def _places(self, side: Side, sizes: Sequence[int], *, is_adjacent: bool, falls: bool = False) -> list[int]:
+        if falls:
+            return self._places(side, sizes[::-1], is_adjacent=is_adjacent)[::-1]
         spare = range(0, side.size - sum(sizes) + 1, self._grain)
         shifts = sorted(self._random.choices(spare, k=len(sizes)))
         shifts = [self._random.choice(spare)] * len(sizes) if is_adjacent else shifts

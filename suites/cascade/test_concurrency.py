@@ -14,6 +14,8 @@ from hil.suites.cascade.volume import BUDGET, Effort, efforts
 
 LEAST_TIME, LEAST_ROUNDS = 0.08, 15
 """For one pair: so many seconds, or so many rounds of the slower one."""
+TRIES = 5
+"""A refusal ends a thread's loop, and the next race may give wrong data instead."""
 
 
 class Work(ABC):
@@ -103,9 +105,13 @@ def work_side_by_side(works: dict[str, Work], effort: Effort) -> None:
     with rehearsal(*(work.cascade for work in works.values())) as rehearse:
         jobs = [rehearse(name, work.cascade, work.once) for name, work in works.items()]
         seconds = max(LEAST_TIME, LEAST_ROUNDS * max(job.round.seconds for job in jobs))
-        outcomes = run_side_by_side(jobs, effort.times * min(seconds, BUDGET / 4))
-    refusals = [each for each in outcomes if isinstance(each, Err)]
-    bench.record(" beside ".join(works), "may be refused" if refusals else "accepted")
+        refusals: set[str] = set()
+        for _ in range(TRIES):
+            outcomes = run_side_by_side(jobs, effort.times * min(seconds, BUDGET / 4))
+            refusals |= (found := {each.name for each in outcomes if isinstance(each, Err)})
+            if not found:
+                break
+    bench.record(" beside ".join(works), f"refused with {', '.join(sorted(refusals))}" if refusals else "accepted")
     for (name, work), outcome in zip(works.items(), outcomes, strict=True):
         bench.covered(name, f"refused with {outcome!r}" if isinstance(outcome, Err) else f"{outcome:,} rounds")
         if not isinstance(outcome, Err):

@@ -1,25 +1,46 @@
 """Many rounds, each of them checked. An error that comes once in 200 shows in 920 of them, 99 times in 100."""
 
+from itertools import batched
+
 import pytest
 
 from hil.apis.cascade import Cascade, Channel, names
 from hil.bench.model import Model
-from hil.suites.cascade.checks import QUEUES
-from hil.suites.cascade.dma import DIRECTIONS, Move, Transfer
+from hil.suites.cascade.checks import QUEUES, widest_model
+from hil.suites.cascade.dma import DIRECTIONS, PAGE, Move, Transfer, eps_of, no_buffers
 from hil.suites.cascade.leaks import expect_no_leak
+from hil.suites.cascade.sweep import Side, Sweep
 from hil.suites.cascade.volume import Effort, efforts, from_the_host, loop_for, on_the_board
 
 ENOUGH_FOR_RARE_ERRORS = 920
-LEAST_NODES, MOST_NODES, NODES_TIME = 4, 32, 1.0
-"""A linklist gets as many nodes as add so many seconds to the default loop."""
 LINKLISTS = 1024
+SHORT_LIST, LONG_LIST, MOST_NODES, NODES_TIME = 3, 18, 32, 0.5
+"""Where nodes are quick, both lists are longer: by as many as add so many seconds to the default loop."""
 
 
-def affordable_moves(transfer: Transfer) -> list[Move]:
-    moves = transfer.scatter(min(transfer.cascade.max_nodes, MOST_NODES))
-    one, many = (min(transfer.run(some).seconds for _ in range(2)) for some in (moves[:1], moves))
-    each = max(many - one, 1e-9) / len(moves)
-    return moves[-max(int(NODES_TIME / (2 * LINKLISTS * each)), LEAST_NODES) :]
+def lists_to_repeat(transfer: Transfer) -> list[list[Move]]:
+    """A short one, as finely cut as the library allows, and a long one. Their lengths differ, so they drift through
+    any ring of descriptors.
+    """
+    aligned = transfer.scatter(min(transfer.cascade.max_nodes, MOST_NODES))
+    one, many = (min(transfer.run(some).seconds for _ in range(2)) for some in (aligned[:1], aligned))
+    affordable = int(NODES_TIME * len(aligned) / (2 * LINKLISTS * max(many - one, 1e-9)))
+    count, side = max(min(affordable, len(aligned) - 1), SHORT_LIST), Side(transfer.size, 0)
+    fine = Sweep(side, side, transfer.unit(1), len(aligned), transfer.cascade.bench.seed).scattered(count)
+    is_taken = True
+    for transfer.direction in DIRECTIONS:
+        is_taken &= transfer.try_to_run(fine, "unaligned nodes")
+    return [fine if is_taken else aligned[-count:], aligned[-max(count + 1, LONG_LIST) :]]
+
+
+def channel_for_batches(cascade: Cascade, model: Model, subnet_id: int, variants: tuple[int, ...]) -> Channel | None:
+    channel = None
+    with cascade.may_refuse("a batch"):
+        cascade.infer(channel := cascade.create_channel(model, subnet_id, len(variants)), *variants)
+        return channel
+    if channel:
+        cascade.destroy_channel(channel.id)
+    return None
 
 
 @pytest.mark.requirement("CAS-END-001")
@@ -70,21 +91,26 @@ def test_devices_use_nothing_up(cascade: Cascade, model: Model, effort: Effort) 
 @pytest.mark.requirement("CAS-END-003")
 @efforts(soak=32)
 def test_inferences_stay_right(cascade: Cascade, any_model: Model, effort: Effort) -> None:
-    """The main model's total passes 2^11, and 2^16 in the soak. Half of those are batches, if it takes them."""
+    """The main model's total passes 2^11, and 2^16 in the soak. Every other one is of the last subnet."""
     is_main, info = any_model.name == "cascade", cascade.output(names.RUNTIME_INFO)
     wanted = effort.times * (2100 if is_main else ENOUGH_FOR_RARE_ERRORS)
-    single = cascade.infer(channel := cascade.open(any_model), 1)
-    single.expect_right()
-    cascade.infer(channel, 2).expect_right()
-    turns = [(channel, single, (1,)), (channel, single, (0,))]
+    first = cascade.open(any_model)
+    last = len(cascade.subnets(first)) - 1
+    alone = cascade.create_channel(any_model, last)
+    for variant in (1, 2):
+        cascade.infer(alone, variant).expect_right()
+    cascade.destroy_channel(alone.id)
+    second = None
+    variants: tuple[int, ...] = (1, 2)
     if is_main and any_model.config.batches != [1]:
-        with cascade.may_refuse("a batch of 2"):
-            batched = cascade.create_channel(any_model, batch=2)
-            turns[1] = (batched, cascade.infer(batched, 0, 2), (0, 2))
+        second = channel_for_batches(cascade, any_model, last, variants)
+    if not second:
+        second, variants = cascade.create_channel(any_model, last), (1,)
+    turns = [(first, cascade.tensors(first), (0,)), (second, cascade.tensors(second, *variants), variants)]
 
     def twice() -> None:
-        for through, tensors, variants in turns:
-            tensors.load(*variants)
+        for through, tensors, inputs in turns:
+            tensors.load(*inputs)
             cascade.invoke(through, tensors, info=info)
             tensors.expect_right()
             assert cascade.ipu_time(info) > 0
@@ -94,28 +120,51 @@ def test_inferences_stay_right(cascade: Cascade, any_model: Model, effort: Effor
     cascade.bench.covered("checked inferences", f"{done:,} of {wanted:,}")
 
 
-@pytest.mark.requirement("CAS-END-003", "CAS-DMA-008")
-@efforts(soak=36)
-def test_transfers_stay_right(cascade: Cascade, model: Model, effort: Effort) -> None:
-    """The data changes each time. Where nodes are quick they pass 2^16 in all, and in the soak the lists do."""
-    transfer = Transfer.open(cascade, model, "set")
-    moves, linklists = affordable_moves(transfer), {}
-    for transfer.direction in DIRECTIONS:
-        linklists[transfer.direction] = cascade.reusable(transfer.linklist(moves))
-    wanted = LINKLISTS * effort.times
+def repeat_linklists(transfer: Transfer, lists: list[list[Move]], effort: Effort) -> None:
+    """The lists take turns, each both ways and with other data."""
+    cascade, wanted, prepared = transfer.cascade, LINKLISTS * effort.times, []
+    for moves in lists:
+        for transfer.direction in DIRECTIONS:
+            prepared.append((transfer.direction, moves, cascade.reusable(transfer.linklist(moves))))
 
-    def twice_each_way() -> None:
-        for _ in range(2):
+    def each_list() -> None:
+        transfer.renew()
+        for both_ways in batched(prepared, 2, strict=True):
             transfer.renew_locally()
-            for transfer.direction, linklist in linklists.items():
+            for transfer.direction, moves, linklist in both_ways:
                 transfer.note(moves)
                 call = transfer.send(linklist)
             transfer.expect(call=call)
 
-    done = expect_no_leak(cascade, lambda: 2 * on_the_board(cascade, twice_each_way, wanted // 4, effort.seconds))
+    rounds = expect_no_leak(
+        cascade, lambda: on_the_board(cascade, each_list, wanted // len(lists) // 2, effort.seconds)
+    )
 
-    cascade.bench.covered("checked linklists each way", f"{done:,} of {wanted:,}")
-    cascade.bench.covered("checked nodes", f"{done * 2 * len(moves):,}")
+    cascade.bench.covered("checked linklists each way", f"{rounds * len(lists):,} of {wanted:,}")
+    cascade.bench.covered("checked nodes", f"{rounds * 2 * sum(map(len, lists)):,}")
+
+
+@pytest.mark.requirement("CAS-END-003", "CAS-DMA-008")
+@efforts(soak=36)
+def test_transfers_stay_right(cascade: Cascade, model: Model, effort: Effort) -> None:
+    """Where nodes are quick they pass 2^16 in all, and in the soak the lists do."""
+    transfer = Transfer.open(cascade, model, "set")
+
+    repeat_linklists(transfer, lists_to_repeat(transfer), effort)
+
+
+@pytest.mark.requirement("CAS-END-003")
+@pytest.mark.needs(eps=2)
+@efforts()
+def test_transfers_with_the_last_ep_stay_right(cascade: Cascade, effort: Effort) -> None:
+    channel = cascade.open(widest_model(cascade), **QUEUES)
+    if not (ep := eps_of(cascade, channel.model)[-1]):
+        pytest.skip("not applicable: no listed model takes two EPs")
+    if not (buffers := cascade.remote_inputs(channel.id, ep)):
+        raise no_buffers(cascade)
+    transfer = Transfer(cascade, channel, "set", buffers[-1], ep, most=PAGE)
+
+    repeat_linklists(transfer, [[Move(0, 0, transfer.size)]] * 2, effort)
 
 
 @pytest.mark.requirement("CAS-END-003", "CAS-BUF-002", "CAS-INFO-006")

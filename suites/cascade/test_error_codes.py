@@ -157,6 +157,23 @@ def test_channel_for_a_subnet_that_the_model_lacks_never_runs(cascade: Cascade, 
         cascade.invoke(cascade.create_channel(channel.model, tensors.subnet_id), tensors)
 
 
+@pytest.mark.parametrize(
+    "fault",
+    [
+        pytest.param(name, marks=[pytest.mark.requirement(cited), pytest.mark.needs(fault=name)])
+        for name, (cited, _) in FAULTS.items()
+    ],
+)
+def test_fault_of_the_lab_gives_a_fitting_code(cascade: Cascade, model: Model, fault: str) -> None:
+    tensors = cascade.tensors(channel := cascade.open(model))
+    cascade.destroy_channel(channel.id)
+    cascade.destroy_device()
+    cascade.services.disturbed = True
+
+    with cascade.bench.fault(fault), cascade.refuses(FAULTS[fault][1]):
+        cascade.invoke(cascade.open(model), tensors, timeout=longest_wait(cascade, model))
+
+
 @pytest.mark.parametrize("fault", [pytest.param(name, marks=pytest.mark.needs(fault=name)) for name in FAULTS])
 @pytest.mark.requirement("CAS-ERR-004")
 def test_fault_of_the_lab_leaves_no_wrong_data(cascade: Cascade, channel: Channel, fault: str) -> None:
@@ -174,20 +191,3 @@ def test_fault_of_the_lab_leaves_no_wrong_data(cascade: Cascade, channel: Channe
                 transfer.expect()
             first()
             harmed()
-
-
-@pytest.mark.parametrize(
-    "fault",
-    [
-        pytest.param(name, marks=[pytest.mark.requirement(cited), pytest.mark.needs(fault=name)])
-        for name, (cited, _) in FAULTS.items()
-    ],
-)
-def test_fault_of_the_lab_gives_a_fitting_code(cascade: Cascade, model: Model, fault: str) -> None:
-    tensors = cascade.tensors(channel := cascade.open(model))
-    cascade.destroy_channel(channel.id)
-    cascade.destroy_device()
-    cascade.services.disturbed = True
-
-    with cascade.bench.fault(fault), cascade.refuses(FAULTS[fault][1]):
-        cascade.invoke(cascade.open(model), tensors, timeout=longest_wait(cascade, model))

@@ -67,7 +67,7 @@ def test_all_is_right_after_each_change(cascade: Cascade, model: Model, effort: 
         [*CLOSE, *reversed(channels())],
         [*CLOSE, *channels(subnet=1)],
         [*CLOSE, *reversed(channels(subnet=-1))],
-        [*CLOSE, *channels(model=1)],
+        [*CLOSE, *channels(model=1), *check(0), *CLOSE, *channels()],
         [step(Script.destroy_device), device, *channels()],
         [*no_device, step(Script.bad_devices), device, *channels()],
     ]

@@ -9,7 +9,7 @@ from hil.apis.cascade import Cascade, Channel
 from hil.apis.cascade.reader import Reader
 from hil.bench.model import Model
 from hil.suites.cascade.bad_calls import BAD_CALLS, Target, allowed_bad_calls, make_bad_call, make_bad_devices
-from hil.suites.cascade.checks import QUEUES, expect_working, runnable_models, working_reader
+from hil.suites.cascade.checks import QUEUES, expect_working, widest_model, working_reader
 from hil.suites.cascade.dma import eps_of, no_buffers, transfer_beside
 from hil.suites.cascade.leaks import expect_no_leak, served_by_hil
 from hil.suites.cascade.trials import brisk_heartbeats
@@ -18,10 +18,6 @@ from hil.suites.cascade.volume import BUDGET, from_the_host, on_the_board
 ROUNDS = 12
 """A page for each of so many is enough to show in the heap."""
 MANY_CHANNELS = 70
-
-
-def widest_model(cascade: Cascade) -> Model:
-    return max(runnable_models(cascade), key=lambda model: cascade.static_info(model).soc_count)
 
 
 def lots_of(cascade: Cascade, work: Callable[[], object], seconds: float = BUDGET / 2) -> Callable[[], int]:

@@ -112,7 +112,9 @@ def scale_of(cascade: Cascade, model: Model) -> int:
     if "heartbeat scale" not in state:
         kept = (scale for scale in SCALES if any(_stays_connected(cascade, model, scale) for _ in range(3)))
         state["heartbeat scale"] = next(kept, SCALES[0])
-    cascade.bench.covered("heartbeat period", f"{BRISK.period_ms * state['heartbeat scale']} ms")
+    cascade.bench.covered(
+        "shortest heartbeat period that the RC keeps", f"{BRISK.period_ms * state['heartbeat scale']} ms"
+    )
     return int(state["heartbeat scale"])
 
 

@@ -336,6 +336,8 @@ class Cascade(Library):
         info: View | None,
         raw: Mapping[str, Any],
     ) -> tuple[object, ...]:
+        if not tensors.buffer.is_freed:
+            tensors.use()
         parameters = self.invoke_parameters(tensors, positions, **raw)
         return channel.id, parameters, info or self.output(names.RUNTIME_INFO), tensors.subnet_id, self.rc_mode
 

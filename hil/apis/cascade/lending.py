@@ -4,7 +4,7 @@ Outputs hold junk before the call, and arguments hold junk after it. That shows 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from hil.agent.abi import CType
@@ -31,7 +31,7 @@ class Terms:
     is_made_in_a_loop: bool = False
     is_overwritten: bool = False
     buffer: Buffer | None = None
-    untouched: Mapping[Range, str] = field(default_factory=dict)
+    untouched: Sequence[Range] = ()
     """The parts of that buffer which a call must leave alone."""
 
 
@@ -119,7 +119,7 @@ class Loan:
             self._ranges[address_of(view), type_of(view).size + terms.behind] = role
             if terms.buffer and not terms.buffer.is_freed:
                 self._buffers.append(terms.buffer)
-                self._ranges |= terms.untouched
+                self._ranges |= dict.fromkeys(terms.untouched, "an input tensor, or other memory that is no output")
 
     def _lend_output(self, view: View, name: str) -> None:
         if self._lender.terms(view).has_margins:

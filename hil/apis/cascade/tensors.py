@@ -53,6 +53,7 @@ class Tensors:
         self.subnet = subnet = Subnet(tuple(map(int, subnet.inputs)), tuple(map(int, subnet.outputs)))
         self.model, self.subnet_id, self.batch, self._oracle, self._room = model, subnet_id, batch, oracle, layout.room
         self.variants = [0] * batch
+        self._is_cleared = self._is_cleared_in_a_loop = False
         sizes = subnet.inputs * batch + subnet.outputs * batch
         starts, end = _lay_out(sizes, len(subnet.inputs) * batch, layout)
         self.spans: list[Span] = list(zip(starts, sizes, strict=True))
@@ -110,6 +111,13 @@ class Tensors:
             for start, size in self.outputs(item):
                 self._agent.fill(self._base + start, size + self._room, pattern)
         self.buffer.flush()
+        self._is_cleared, self._is_cleared_in_a_loop = True, self._agent.heap.is_frozen
+
+    def use(self) -> None:
+        """Before an inference. Outputs that one has written must not pass for the next one's, in a loop either."""
+        if not self._is_cleared or (self._agent.heap.is_frozen and not self._is_cleared_in_a_loop):
+            self.clear_outputs()
+        self._is_cleared = False
 
     def result(self, item: int = 0, moved: Mapping[int, int] = {}) -> Outputs:
         return self._take(item, moved).outputs
@@ -127,21 +135,16 @@ class Tensors:
         for item, variant in enumerate(self.variants):
             self._oracle.expect_right(self._as_it_is(item, moved), self.subnet_id, variant)
 
-    def surroundings(self, moved: Mapping[int, int] = {}) -> dict[Range, str]:
-        """Each stretch of the buffer that is not an output, and its name."""
+    def surroundings(self, moved: Mapping[int, int] = {}) -> list[Range]:
+        """Each stretch of the buffer that is not an output."""
         outputs = sorted(span for item in range(self.batch) for span in self.outputs(item, moved))
         starts = [0, *(start + size for start, size in outputs)]
         ends = [*(start for start, _ in outputs), self.buffer.size]
-        first_input = self.spans[0][0]
-        return {
-            (self._base + start, end - start): (
-                "its input tensors, or memory next to them"
-                if start <= first_input < end
-                else "memory next to an output"
-            )
+        return [
+            (self._base + start, end - start)
             for start, end in zip(starts, ends, strict=True)
             if start < end <= self.buffer.size
-        }
+        ]
 
     def _take(self, item: int, moved: Mapping[int, int]) -> Taken:
         self.buffer.flush()

@@ -202,7 +202,7 @@ def _completes_posted_write(real: Any, session: Session) -> None:
 
 
 CALLER_MEMORY = (
-    fault("default-depth-written-back", "CAS-CHN-001", _after("CreateCHN", 1, _fills_in_default_depths)),
+    fault("default-depth-written-back", "CAS-MEM-001", _after("CreateCHN", 1, _fills_in_default_depths)),
     fault("handle-kept-in-reserved-word", "CAS-DEV-001", _after("CreateDevice", 0, _keeps_handle_in_reserve)),
     fault("path-loses-its-extension", "CAS-INFO-006", _after("GetOfflineStaticInfo", 1, _cuts_off_the_extension)),
     fault("positions-sorted-in-place", "CAS-RUN-009", _after(INVOKE, 1, _sorts_positions)),
