@@ -100,7 +100,8 @@ class Query(Work):
 KINDS: dict[str, type[Work]] = {"invoke": Invoke, "transfer": SetAndGet, "query": Query, "channel": CreateAndDestroy}
 
 
-def work_side_by_side(works: dict[str, Work], effort: Effort) -> None:
+def work_side_by_side(works: dict[str, Work], effort: Effort) -> bool:
+    """Returns whether all was accepted. After a refusal, a round may be half done."""
     bench = next(iter(works.values())).cascade.bench
     with rehearsal(*(work.cascade for work in works.values())) as rehearse:
         jobs = [rehearse(name, work.cascade, work.once) for name, work in works.items()]
@@ -118,6 +119,7 @@ def work_side_by_side(works: dict[str, Work], effort: Effort) -> None:
             work.check_the_last()
     for work in works.values() if not refusals else ():
         work.once()
+    return not refusals
 
 
 @pytest.mark.requirement("CAS-RUN-015")
@@ -154,7 +156,8 @@ def test_two_processes_keep_apart(cascade: Cascade, model: Model, effort: Effort
         second.create_device(other)
         firsts = [KINDS[kind](cascade, model, 0) for kind in kinds]
         for kind, first in zip(kinds, firsts, strict=True):
-            work_side_by_side({kind: first, f"another {kind}": KINDS[kind](second, other, 1)}, effort)
+            if not work_side_by_side({kind: first, f"another {kind}": KINDS[kind](second, other, 1)}, effort):
+                first.once()
         second.close()
         for first in reversed(firsts):
             first.check_the_last()
