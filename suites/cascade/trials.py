@@ -124,7 +124,7 @@ def _stays_connected(cascade: Cascade, model: Model, scale: int) -> bool:
     with suppress(CascadeError):
         cascade.services.serve(beat.config)
         trial.connect()
-        cascade.bench.clock.sleep(6 * beat.period)
+        cascade.bench.clock.sleep(3 * (beat.limit + beat.period))  # two beats could be luck
         trial.application.invoke(trial.channel, trial.tensors)
         is_connected = True
     trial.application.process.kill()

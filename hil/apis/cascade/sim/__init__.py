@@ -29,7 +29,8 @@ def simulate(api: Api, settings: Mapping[str, int]) -> SimBench:
     plain = replace(BUNDLED["cascade"], subnets=BUNDLED["cascade"].subnets[:1])
     files: dict[str, bytes] = {}
     models = {}
-    for name, network in (BUNDLED if full else {"cascade": plain}).items():
+    for name, whole in (BUNDLED if full else {"cascade": plain}).items():
+        network = replace(whole, activations=whole.activations[: settings["MI_IPU_MAX_TENSOR_CNT"]])
         sample = network.sample_input()
         paths = {"file": f"{name}.img", "input": f"{name}.input.bin", "golden": f"{name}.golden.bin"}
         files |= zip(paths.values(), (network.image, sample, network.reference(sample)), strict=True)

@@ -62,7 +62,11 @@ def _codes(**replacements: Err) -> tuple[Change, ...]:
 
 
 VARIATIONS = (
-    variation("run-service-returns-at-once", result_of(Firmware, "RunService", lambda *_: None)),
+    variation(
+        "run-service-returns-at-once",
+        result_of(Firmware, "RunService", lambda *_: None),
+        may_skip="RunService does not block",
+    ),
     variation(
         "ids-are-never-reused",
         (Device, "new_id", lambda _, this: next(vars(this.process).setdefault("ids", itertools.count(1)))),
@@ -189,5 +193,5 @@ VARIATIONS = (
         channels=200,
         eps=4,
     ),
-    variation("one-ep", eps=1),
+    variation("one-ep", may_skip="2 EPs, and the bench has 1", eps=1),
 )
