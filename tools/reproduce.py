@@ -16,6 +16,7 @@ from hil.repro.stages import OnTheSimulator
 from hil.repro.trials import Trial, Trials
 from hil.results.model import Attempt, Run
 from hil.run_request import RunRequest
+from hil.suites.cascade.leaks import LEAK
 
 LEAST_SHARE, MOST_LINES = 0.9, 60
 
@@ -38,7 +39,8 @@ def reproduce(fault: str, run: Run, attempt: Attempt, keep: Path | None) -> Resu
         folder = (keep or Path(scratch)).absolute() / fault
         outcome = make_reproducer(run, attempt, RunRequest(), folder, 120)
         if not outcome.trial:
-            return Result(fault, not needs_more_than_one_process(outcome.record), problem=outcome.missing)
+            needs_more = LEAK in attempt.message or needs_more_than_one_process(outcome.record)
+            return Result(fault, not needs_more, problem=outcome.missing)
         faulty, sound = (_tried(outcome.trial.program, name, Path(scratch)) for name in (fault, None))
     is_right = faulty.status not in (0, 2, None) and sound.status == 0
     problem = f"its status is {faulty.status} with the fault, and {sound.status} without: {sound.output}"

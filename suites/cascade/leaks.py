@@ -12,6 +12,7 @@ LOTS, ROUNDS, SECONDS = 4, 500, 120.0
 """A leak goes on growing for so many lots, and for so many rounds or seconds."""
 LARGEST_POOL = 8 * 1024
 """KiB. Unless the time runs out first, a process's memory must also grow by more than a pool or a log would take."""
+LEAK = "there is a leak"
 MEMORY = (HEAP, ADDRESS_SPACE)
 
 Amounts = dict[tuple[str, str], int]
@@ -62,7 +63,7 @@ def expect_no_leak(
         clock.wait_until(only_memory_grows, cascade.bench.config.ready_timeout)
     if leaked := growing():
         taken = "; ".join(f"{least} more {what} on {board}" for (what, board), least in leaked.items())
-        raise WrongData(f"each of {len(lots)} lots of {min(lots)} rounds took at least {taken}")
+        raise WrongData(f"{LEAK}: each of {len(lots)} lots of {min(lots)} rounds took at least {taken}")
     return sum(lots)
 
 

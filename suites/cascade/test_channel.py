@@ -14,12 +14,11 @@ MANY_CHANNELS = 70
 
 @pytest.mark.requirement("CAS-CHN-002")
 def test_read_function_supplies_the_model(cascade: Cascade, model: Model) -> None:
-    reader = Reader(cascade, model, returns_size=working_reader(cascade, model).returns_size)
+    """The path is the model's in both cases, so only the one that fails shows that the function is used."""
+    expect_working(cascade, cascade.open(model, reader=working_reader(cascade, model)))
 
-    channel = cascade.open(model, reader=reader)
-
-    assert reader.contexts, "CreateCHN never called the read function"
-    expect_working(cascade, channel)
+    with cascade.refuses(NO_MODEL | INVOKE_FAILED):
+        cascade.infer(cascade.open(model, reader=Reader(cascade, model, length=0)))
 
 
 @pytest.mark.requirement("CAS-CHN-003")
