@@ -124,7 +124,7 @@ def work_side_by_side(works: dict[str, Work], effort: Effort) -> bool:
 
 @pytest.mark.requirement("CAS-RUN-015")
 @efforts()
-@pytest.mark.parametrize(("first", "second"), combinations_with_replacement(KINDS, 2))
+@pytest.mark.parametrize(("first", "second"), list(combinations_with_replacement(KINDS, 2)))
 def test_two_threads_keep_apart(cascade: Cascade, model: Model, first: str, second: str, effort: Effort) -> None:
     """With two models, if the bench has them."""
     require_threads(cascade)
