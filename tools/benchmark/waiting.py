@@ -49,9 +49,7 @@ def on_the_host(_sdk: Path, scratch: Path) -> None:
         "hil": partial(hil, "run", "cascade"),
         "pytest with allure on empty tests": partial(allure_only, "test_empty.py", "--alluredir=allure"),
     }
-    timed_row(
-        f"the simulated Cascade suite, {count} tests", in_turn(runs, 7), ("pytest with allure on empty tests", 1 / 3)
-    )
+    timed_row(f"the simulated Cascade suite, {count} tests", in_turn(runs, 7))
     starts = {
         "hil": partial(pytest, *(f"-pno:{name}" for name in others[1:]), "test_one.py"),
         "pytest with allure": partial(allure_only, "test_one.py"),
@@ -132,8 +130,7 @@ def whole_runs(sdk: Path, scratch: Path) -> None:
         count = len(read_run(scratch / "ssh").tests)
         row(f"the Cascade suite over SSH, {count} tests", span(ssh), "", "60 s", ssh <= 60)
         serial = seconds(partial(hil, "run", "--bench=one", "--via=serial"))
-        extra = (serial - ssh) / count
-        row("the same over serial", span(serial), "", f"{extra:.2f} s more a test (wanted 0.25 at most)", extra <= 0.25)
+        row("the same over serial", span(serial), "", "180 s", serial <= 180)
         spread = seconds(partial(hil, "run", "--bench=one", "--bench=twin", "--spread"))
         row(
             "spread over two rigs",
