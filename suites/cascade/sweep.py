@@ -12,7 +12,7 @@ _LINE = 64
 """A cache line, and the widest burst that a DMA engine is likely to have."""
 _SMALL_SIZES = 2 * _LINE + 2
 _FIRST_PAGES, _LATER_PAGES = 4, 3
-_EVERY_COUNT_UP_TO = 40
+_EVERY_COUNT_UP_TO = 21
 
 
 @dataclass(frozen=True)

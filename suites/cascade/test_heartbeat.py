@@ -82,7 +82,9 @@ def test_rc_that_is_never_idle_stays_connected(cascade: Cascade, model: Model, w
             once = partial(transfer.send, application.reusable(transfer.linklist([Move(0, 0, transfer.size)])))
         else:
             raise no_buffers(cascade)
-        cascade.bench.covered("calls", f"{on_the_board(application, once, 10**7, trial.beat.long):,}")
+        cascade.bench.covered(
+            "calls", f"{on_the_board(application, once, 10**7, trial.beat.limit + 3 * trial.beat.period):,}"
+        )
         trial.expect_connected()
 
     run_trials(cascade, model, brisk_heartbeats(cascade, model), stay_busy)
@@ -128,7 +130,7 @@ def test_short_silences_do_not_add_up(cascade: Cascade, model: Model) -> None:
     def fall_silent_often(trial: Trial) -> None:
         for _ in range(2):
             trial.pause(trial.beat.short)
-            cascade.bench.clock.sleep(3 * trial.beat.period)
+            cascade.bench.clock.sleep(2 * trial.beat.period)
         trial.fall_silent(trial.beat.short, is_forgiven=True)
 
     run_trials(cascade, model, brisk_heartbeats(cascade, model), fall_silent_often)

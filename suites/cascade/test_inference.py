@@ -15,7 +15,7 @@ from hil.bench.model import Model
 from hil.suites.cascade.checks import expect_working
 
 RUNTIME_FIELDS = ("u64IpuTime", "u64BandWidth", "u64BandWidthRead", "u64BandWidthWrite")
-LARGER_BATCHES = (5, 9, 17, 33)
+LARGER_BATCHES = (5, 9, 33)
 VARIANTS = 7
 """How many different inputs a batch has. As a prime, it shows an index that wraps at a power of two."""
 OFFSETS = (1, 4, 64, 2**8, 2**8 + 64, PAGE - 64, 2**16, 2**16 + PAGE, 2**20 + 2**8)

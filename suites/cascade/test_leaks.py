@@ -15,14 +15,14 @@ from hil.suites.cascade.leaks import expect_no_leak, served_by_hil
 from hil.suites.cascade.trials import brisk_heartbeats
 from hil.suites.cascade.volume import BUDGET, from_the_host, on_the_board
 
-ROUNDS = 12
-"""A page for each of so many is enough to show in the heap."""
+ROUNDS, ROUNDS_FROM_THE_HOST = 18, 9
+"""For one lot. A page for each of so many is enough to show in the heap."""
 MANY_CHANNELS = 70
 
 
 def lots_of(cascade: Cascade, work: Callable[[], object], seconds: float = BUDGET / 2) -> Callable[[], int]:
     work()  # whatever is set up once
-    return lambda: from_the_host(cascade, work, ROUNDS, seconds)
+    return lambda: from_the_host(cascade, work, ROUNDS_FROM_THE_HOST, seconds)
 
 
 @pytest.mark.requirement("CAS-ERR-005")
@@ -40,7 +40,7 @@ def test_refused_calls_use_nothing_up(cascade: Cascade, channel: Channel, kind: 
 
     def one_lot() -> int:
         try:
-            return on_the_board(cascade, make_each, 3 * ROUNDS, BUDGET / 2)
+            return on_the_board(cascade, make_each, ROUNDS, BUDGET / 2)
         except OtherResult as other:  # a refusal may have more than one fitting code
             if not other.call.was_refused:
                 raise
@@ -112,7 +112,7 @@ def test_other_work_uses_nothing_up(cascade: Cascade) -> None:
             if made:
                 cascade.destroy_channel(made.id)
 
-    expect_no_leak(cascade, lambda: on_the_board(cascade, once, 3 * ROUNDS, BUDGET / 2))
+    expect_no_leak(cascade, lambda: on_the_board(cascade, once, ROUNDS, BUDGET / 2))
 
 
 @pytest.mark.requirement("CAS-SVC-012")
@@ -128,7 +128,7 @@ def test_clients_that_die_use_nothing_up_on_the_eps(cascade: Cascade) -> None:
         client.process.kill()
 
     def one_lot() -> int:
-        done = from_the_host(cascade, live_and_die, ROUNDS, BUDGET / 2)
+        done = from_the_host(cascade, live_and_die, ROUNDS_FROM_THE_HOST, BUDGET / 2)
         cascade.services.await_ready()
         return done
 

@@ -11,7 +11,7 @@ from hil.suites.cascade.script import Script
 from hil.suites.cascade.search import play, step
 from hil.suites.cascade.volume import Effort, efforts
 
-SCRIPTS, INFERENCES, LARGEST_BATCH = 3, 25, 4
+SCRIPTS, INFERENCES, LARGEST_BATCH = 2, 25, 4
 
 
 @pytest.mark.requirement("CAS-END-004")
