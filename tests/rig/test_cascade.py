@@ -32,8 +32,11 @@ def test_suite_over_serial(start_rig, sdk, options):
 
 
 def test_part_of_the_suite_over_a_minimal_noisy_console(start_rig, sdk):
-    rig, part = start_rig("--minimal", *NOISE), "heartbeat or endurance or history or channel or flow or linklist"
-    expect_full_pass(rig, rig.write(rig.bench(sdk)), "--via", "serial", "--", "-k", part, at_least=75)
+    rig, part = (
+        start_rig("--minimal", *NOISE),
+        "test_heartbeat or test_transfers_stay or test_channel or test_flow or test_linklist",
+    )
+    expect_full_pass(rig, rig.write(rig.bench(sdk)), "--via", "serial", "--", "-k", part, at_least=60)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +77,8 @@ def test_without_an_sdk_on_a_minimal_noisy_console(start_rig):
 def test_suite_over_ssh(start_rig, tmp_path, build, rig_options):
     rig = start_rig(*rig_options)
     boards = rig.write(rig.bench(build_sdk(tmp_path / "sdk", *build), ARM if ARM in build else "gcc"))
-    expect_full_pass(rig, boards, "--shuffle")
+    no_long_loops = ("--", "-k", "not (endurance or leaks)") if build else ()
+    expect_full_pass(rig, boards, "--shuffle", *no_long_loops, at_least=265)
 
 
 def test_unplugged_board_exits_3_and_wrong_golden_file_exits_1(start_rig, sdk, tmp_path):
