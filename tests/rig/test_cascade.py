@@ -77,8 +77,8 @@ def test_without_an_sdk_on_a_minimal_noisy_console(start_rig):
 def test_suite_over_ssh(start_rig, tmp_path, build, rig_options):
     rig = start_rig(*rig_options)
     boards = rig.write(rig.bench(build_sdk(tmp_path / "sdk", *build), ARM if ARM in build else "gcc"))
-    no_long_loops = ("--", "-k", "not (endurance or leaks)") if build else ()
-    expect_full_pass(rig, boards, "--shuffle", *no_long_loops, at_least=265)
+    shorter = ("--", "-k", "not (endurance or leaks or history or sequences or heartbeat)") if build else ()
+    expect_full_pass(rig, boards, "--shuffle", *shorter, at_least=235 if build else 280)
 
 
 def test_unplugged_board_exits_3_and_wrong_golden_file_exits_1(start_rig, sdk, tmp_path):

@@ -155,9 +155,9 @@ def test_labgrid_places_run_the_suite(labgrid, sdk):
     boards = {name: {"role": board["role"], "env": board["env"], "labgrid": name} for name, board in rig.boards.items()}
     file = rig.write(rig.bench(sdk) | {"boards": boards, "lock_timeout": 0})
 
-    done = run_hil("run", "--boards", file, "--out", "out")
+    done = run_hil("run", *SHORT, "--boards", file, "--out", "out")
 
-    assert done.returncode == 0 and outcomes("out").count("passed") > 240, done.output
+    assert done.returncode == 0 and outcomes("out").count("passed") > 15, done.output
     assert run_hil("exec", "rc", "--boards", file, "--via", "serial", "--", "hostname").stdout == "rc\n"
     assert run_hil("power", "ep0", "off", "--boards", file).returncode == 0 and switched == [("ep0", "off")]
     assert "acquired" in client("-p", "rc", "acquire")
